@@ -1,0 +1,52 @@
+"""A patient's plan: where the markers should be, what they look like, and the gate."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from kvtrack.geometry import Floats, Vector
+from kvtrack.safety.gate_settings import GateSettings
+from kvtrack.settings import Number, Settings
+
+MAX_MARKERS = 16
+
+PatientPosition = Literal["HFS", "FFS", "HFP", "FFP"]
+
+PATIENT_SIGNS: dict[PatientPosition, Vector] = {
+    "HFS": (1.0, 1.0, 1.0),
+    "FFS": (-1.0, -1.0, 1.0),
+    "HFP": (-1.0, 1.0, -1.0),
+    "FFP": (1.0, -1.0, -1.0),
+}
+"""Room X, Y, Z times these are the patient's left, superior and anterior, and back. Rotations take the same signs."""
+
+Coordinate = Annotated[Number, Field(ge=-250, le=250)]
+
+
+class Marker(Settings):
+    position_mm: tuple[Coordinate, Coordinate, Coordinate]
+    """In room axes, from the isocentre."""
+    shape: Literal["cylinder", "sphere", "coil"]
+    diameter_mm: Annotated[Number, Field(ge=0.2, le=10)]
+    length_mm: Annotated[Number, Field(ge=0.5, le=30)] | None = None
+
+    @model_validator(mode="after")
+    def _length_suits_shape(self) -> Self:
+        if (self.shape == "sphere") != (self.length_mm is None):
+            raise ValueError("a sphere has no length_mm" if self.length_mm else f"a {self.shape} needs length_mm")
+        return self
+
+
+class Plan(Settings):
+    markers: Annotated[list[Marker], Field(min_length=1, max_length=MAX_MARKERS)]
+    label: Annotated[str, Field(max_length=200)] = ""
+    """Shown to the operator and kept in the record. It may name the patient, so it is never logged or sent."""
+    patient_position: PatientPosition = "HFS"
+    gate: GateSettings | None = None
+    """Replaces the site's gate whole."""
+
+    @property
+    def positions_mm(self) -> Floats:
+        """(markers, 3)"""
+        return np.array([marker.position_mm for marker in self.markers], np.float64)

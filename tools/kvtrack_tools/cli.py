@@ -1,0 +1,45 @@
+"""The `kvtrack` command. Each module in `commands/` is the subcommand of its name, and imports its work lazily."""
+
+import os
+import pkgutil
+import sys
+from importlib import import_module
+
+import typer
+
+from kvtrack.errors import InputError
+from kvtrack_tools import commands
+
+
+def build_app(wanted: str = "") -> typer.Typer:
+    """The command line; only the `wanted` subcommand if there is one of that name."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def kvtrack() -> None:
+        """Tumour tracking and beam gating from a linac's kV imager. Research software, not a medical device."""
+
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:
+        command = import_module(f"{commands.__name__}.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    # Nothing here gains from BLAS threads, and each costs start-up time and locked memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="kvtrack")
+    except InputError as error:
+        _refuse(error)
+    except OSError as error:
+        _refuse(InputError(error.filename or "input or output", error.strerror or type(error).__name__))
+
+
+def _refuse(error: InputError) -> None:
+    print(f"kvtrack: {error}", file=sys.stderr)
+    sys.exit(2)
