@@ -1,0 +1,88 @@
+"""Bounded reading of files that may be cut short, damaged or hostile."""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvtrack.errors import InputError
+
+MAX_SIDE_PIXELS = 4096
+MAX_FRAMES = 200_000
+
+
+class Malformed(Exception):
+    """What is wrong with a file's content. `reading` adds which file."""
+
+    def __init__(self, cause: str, place: str = "") -> None:
+        super().__init__(cause, place)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
+    """The open file. Whatever goes wrong with it or its content becomes an `InputError`."""
+    try:
+        # Non-blocking, or opening a pipe that is named like a frame would wait for ever.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            os.set_blocking(file.fileno(), True)
+            yield file
+    except OSError as error:
+        raise InputError(path, error.strerror or "cannot be read") from None
+    except Malformed as error:
+        raise InputError(path, *error.args) from None
+
+
+def read_all(file: BinaryIO, max_mib: int) -> bytes:
+    content = file.read((max_mib << 20) + 1)
+    if len(content) > max_mib << 20:
+        raise Malformed(f"larger than {max_mib} MiB")
+    return content
+
+
+def check_image_size(columns: int, rows: int) -> None:
+    if not (2 <= columns <= MAX_SIDE_PIXELS and 2 <= rows <= MAX_SIDE_PIXELS):
+        raise Malformed(f"claims {columns} × {rows} pixels; each side must be 2 to {MAX_SIDE_PIXELS}", "header")
+
+
+class Cursor:
+    """Walks through a binary file, and never reads or allocates past its end."""
+
+    def __init__(self, file: BinaryIO, offset: int = 0) -> None:
+        self._file = file
+        self.size = file.seek(0, os.SEEK_END)
+        self.offset = offset
+
+    def skip(self, count: int, what: str) -> int:
+        """Passes over `count` bytes and returns where they start."""
+        if count < 0:
+            raise Malformed(f"negative length of the {what}", f"byte {self.offset}")
+        if self.offset + count > self.size:
+            raise Malformed(f"cut short in the {what}", f"byte {self.size}")
+        self.offset += count
+        return self.offset - count
+
+    def array(self, count: int, what: str, spare: int = 0) -> NDArray[np.uint8]:
+        """The next `count` bytes, followed by `spare` bytes of no meaning."""
+        self._file.seek(self.skip(count, what))
+        content = np.empty(count + spare, np.uint8)
+        if self._file.readinto(content[:count]) != count:  # type: ignore[attr-defined]
+            raise Malformed(f"cut short in the {what}")
+        return content
+
+    def unpack(self, layout: str, what: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.array(struct.calcsize(layout), what).data)
+
+    def int32(self, what: str) -> int:
+        return int(self.unpack("<i", what)[0])
+
+
+def find_beside(folder: Path, name: str) -> Path | None:
+    """A companion file in the usual letter cases, without listing a folder that may be huge."""
+    stem, suffix = name.rsplit(".", 1)
+    spellings = (name, name.lower(), name.upper(), f"{stem}.{suffix.upper()}")
+    return next((path for spelling in spellings if os.path.isfile(path := folder / spelling)), None)  # noqa: PTH113

@@ -1,0 +1,82 @@
+"""Elekta XVI .his: inverted 16-bit pixels and no geometry. The rest is in _Frames.xml, paired by sequence number."""
+
+import re
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from kvtrack.frame import Counts
+from kvtrack_drivers.formats.conventions import Conventions, kv_source_angle_deg
+from kvtrack_drivers.formats.files import Cursor, Malformed, check_image_size, find_beside
+from kvtrack_drivers.formats.frames_xml import FILE_NAME, FramesXml
+from kvtrack_drivers.formats.header import Header, plausible_angle
+
+MAGIC, HEADER_BYTES, UINT16 = 0x7000, 68, 4
+LAYOUT = "<3HI7HdH"
+PANEL_MM, SAD_MM, SDD_MM = 409.6, 1000.0, 1536.0
+_FULL_SCALE = 65534  # stored values of 1 and 0 both mean saturation
+
+
+def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
+    """The frames, without what `pair` adds."""
+    cursor = Cursor(file)
+    magic, size, _, _, extra, left, top, right, bottom, count, _, _, pixel_type = cursor.unpack(LAYOUT, "header")
+    if (magic, size) != (MAGIC, HEADER_BYTES):
+        raise Malformed("not a .his file", "byte 0")
+    if pixel_type != UINT16:
+        raise Malformed(f"pixel type {pixel_type}; only {UINT16} (16 bits, unsigned) is read", "byte 32")
+    columns, rows = right - left + 1, bottom - top + 1
+    check_image_size(columns, rows)
+    cursor.offset = HEADER_BYTES + extra
+    prefix = re.match(r"\d{1,9}(?!\d)", path.name)
+    headers = []
+    for k in range(count):
+        read_pixels = partial(_read_pixels, cursor.skip(2 * columns * rows, "pixels"), (rows, columns))
+        header = Header(columns, rows, site.full_scale or _FULL_SCALE, read_pixels, mirror=site.mirror or "none")
+        header.sad_mm, header.sdd_mm = site.sad_mm or SAD_MM, site.sdd_mm or SDD_MM
+        header.pitch_mm = site.pitch_mm or PANEL_MM / columns
+        header.offset_u_mm, header.offset_v_mm = site.panel_offset_mm or (0.0, 0.0)
+        header.number = int(prefix[0]) + k if prefix else k + 1 if count > 1 else None
+        header.series = path.name[prefix.end() :].lower() if prefix else path.name
+        headers.append(header)
+    return headers
+
+
+def _read_pixels(offset: int, shape: tuple[int, int], file: BinaryIO) -> Counts:
+    stored = Cursor(file, offset).array(2 * shape[0] * shape[1], "pixels").view("<u2")
+    np.invert(stored, out=stored)
+    return stored.astype(np.int32).reshape(shape)
+
+
+def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
+    """Adds what the folder's _Frames.xml says of each frame, as far as it has been written."""
+    path = find_beside(folder, FILE_NAME)
+    listing = _frames_xml(path) if path else None
+    if listing:
+        listing.refresh()
+    for header in headers:
+        if listing is None:
+            header.why_no_angle = f"no {FILE_NAME} beside it"
+        elif header.number is None:
+            header.why_no_angle = "its name does not start with a sequence number"
+        elif (entry := listing.entries.get(header.number)) is None:
+            header.why_no_angle = f"{FILE_NAME} has no single entry with Seq {header.number}"
+        else:
+            header.exposed = entry.exposed
+            header.time_s = None if entry.delta_ms is None else entry.delta_ms / 1000.0
+            header.why_no_angle = f"{FILE_NAME} has no GantryAngle for Seq {header.number}"
+            if (gantry_deg := plausible_angle(entry.gantry_deg)) is not None:
+                header.kv_angle_deg = kv_source_angle_deg(gantry_deg, site.angle_is or "mv-gantry", "elekta")
+            if site.panel_offset_mm:
+                continue
+            if entry.u_centre_mm is None or entry.v_centre_mm is None:
+                header.unusable = f"{FILE_NAME} has no UCentre or VCentre for Seq {header.number}"
+            else:
+                header.offset_u_mm, header.offset_v_mm = -entry.u_centre_mm, entry.v_centre_mm
+
+
+@lru_cache(maxsize=2)
+def _frames_xml(path: Path) -> FramesXml:
+    return FramesXml(path)

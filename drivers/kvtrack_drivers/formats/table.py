@@ -1,0 +1,121 @@
+"""Tables of numbers as people and spreadsheets save them. What can be read two ways is refused, never guessed."""
+
+import csv
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kvtrack.errors import InputError
+from kvtrack.geometry import Floats
+from kvtrack_drivers.formats.files import Malformed, read_all, reading
+
+MAX_MIB = 64
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 256
+_MAX_TITLE_LINES = 100
+# In this order, because a comma may be a decimal mark and a space may be padding.
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+_BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "–", "—"}
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{group} '’]\d{{3}})+([{mark}]\d*)?", re.ASCII)
+    for mark, group in ((".", ","), (",", "."))
+}
+_TYPOGRAPHY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_lines(path: Path) -> list[str]:
+    with reading(path) as file:
+        text = read_all(file, MAX_MIB).decode("utf-8-sig", errors="replace")
+        if "\0" in text:
+            raise Malformed("not UTF-8 text; save it as UTF-8")
+        if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
+            raise Malformed(f"more than {MAX_ROWS:,} lines")
+    return re.split(r"\r*\n|\r", text if text.isascii() else text.translate(_TYPOGRAPHY))
+
+
+def is_number(cell: str) -> bool:
+    return _number(cell, ".") is not None or _number(cell, ",") is not None
+
+
+def _number(cell: str, decimal_mark: str) -> float | None:
+    if _GROUPED[decimal_mark].fullmatch(cell):
+        cell = re.sub(rf"[^-\d{decimal_mark}]", "", cell)
+    if decimal_mark == ",":
+        cell = "" if "." in cell else cell.replace(",", ".")
+    return float(cell) if _PLAIN.fullmatch(cell) else None
+
+
+class Table:
+    """A file's rows from the first one that `starts` the table. Titles, comments and empty rows are left out."""
+
+    def __init__(self, path: Path, starts: Callable[[list[str]], bool], expected: str) -> None:
+        self.path = path
+        lines = read_lines(path)
+        for first, line in enumerate(lines[:_MAX_TITLE_LINES]):
+            for separator in _SEPARATORS:
+                for row in self._split([line.lstrip("# ")], separator, first):
+                    if starts(row.cells):
+                        self.titles = lines[:first]
+                        self.rows = [row, *self._split(lines[first + 1 :], separator, first + 1)]
+                        return
+        raise InputError(path, f"found no {expected}")
+
+    def _split(self, lines: Iterable[str], separator: str, lines_before: int) -> Iterator[Row]:
+        for number, line in enumerate(lines, lines_before + 1):
+            if line.lstrip().startswith("#"):
+                continue
+            if separator == " ":
+                line = " ".join(line.split())
+            try:
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            except csv.Error:
+                raise InputError(self.path, "a cell is too long", f"line {number}") from None
+            cells = [cell.strip() for cell in cells]
+            if any(cells[MAX_COLUMNS:]):
+                raise InputError(self.path, f"more than {MAX_COLUMNS} columns", f"line {number}")
+            if any(cells):
+                yield Row(number, cells[:MAX_COLUMNS])
+
+    def refuse(self, row: Row, cause: str, column: str = "") -> InputError:
+        return InputError(self.path, cause, f"line {row.line}, {column}" if column else f"line {row.line}")
+
+    def numbers(self, rows: list[Row], columns: dict[str, int]) -> Floats:
+        """(rows, columns), with NaN for an empty cell. One decimal mark holds for the whole table."""
+        cells = [row.cells[k] if k < len(row.cells) else "" for row in rows for k in columns.values()]
+        mark = self._decimal_mark(cells)
+        values = np.full(len(cells), np.nan)
+        for k, cell in enumerate(cells):
+            value = float(cell) if mark == "." and _PLAIN.fullmatch(cell) else _number(cell, mark or ".")
+            cause = ""
+            if mark is None and "," in cell:
+                cause = f"{cell} may hold a decimal comma or a thousands separator; write it without either"
+            elif value is not None and math.isfinite(value):
+                values[k] = value
+            elif cell.lower() not in _BLANKS:
+                # The cell is not quoted unless it is nearly a number: it could be a patient's name.
+                cause = "its decimal mark differs from the rest of the table" if is_number(cell) else "not a number"
+            if cause:
+                row, column = divmod(k, len(columns))
+                raise self.refuse(rows[row], cause, list(columns)[column])
+        return values.reshape(len(rows), len(columns))
+
+    @staticmethod
+    def _decimal_mark(cells: list[str]) -> str | None:
+        """Settled by the first cell that can be read only one way; None if none can, and a comma makes it matter."""
+        in_doubt = False
+        for cell in cells:
+            with_point, with_comma = _number(cell, "."), _number(cell, ",")
+            if (with_point is None) != (with_comma is None):
+                return "," if with_point is None else "."
+            in_doubt |= with_point is not None and "," in cell
+        return None if in_doubt else "."

@@ -1,0 +1,70 @@
+"""Motion traces as the 6-DoF robot and the HexaMotion platform take them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from kvtrack.errors import InputError
+from kvtrack.geometry import Floats
+from kvtrack_drivers.formats.table import Table, is_number
+
+_HEXAMOTION_STEP_S = 0.02
+_HEXAMOTION_COLUMNS = ("x", "y", "z")
+_ROBOT_COLUMNS = ("time", "lr", "si", "ap", "about lr", "about si", "about ap")
+_MAX_POSE = 500.0
+
+
+class Trace:
+    def __init__(self, time_s: Floats, pose: Floats) -> None:
+        self.time_s = time_s
+        """(n,), rising from 0."""
+        self.pose = pose
+        """(n, 6): lr, si and ap in mm, then the rotations about them in degrees."""
+        self.duration_s = float(time_s[-1])
+        self._spline = CubicSpline(time_s, pose)
+
+    def at(self, time_s: float | Floats) -> Floats:
+        """The pose, (6,) or (times, 6), on a cubic spline. Before the start and after the end it stands still."""
+        return np.asarray(self._spline(np.clip(time_s, self.time_s[0], self.duration_s)))
+
+
+def read_trace(path: Path) -> Trace:
+    table = Table(path, _is_sample, "row of 7 numbers (robot), or of 3 after the line `trajectory` (HexaMotion)")
+    rows = table.rows
+    filled = [k for k, cell in enumerate(rows[0].cells) if cell]
+    hexamotion = any(re.fullmatch(r"\W*trajectory\W*", title.lower()) for title in table.titles)
+    names = _HEXAMOTION_COLUMNS if hexamotion else _ROBOT_COLUMNS
+    # A robot trace may leave out its rotations.
+    if len(filled) != len(names) and (hexamotion or len(filled) != 4):
+        expected = "3 in a HexaMotion trace" if hexamotion else "7 (or the first line `trajectory` for HexaMotion)"
+        raise table.refuse(rows[0], f"{len(filled)} numbers, but expected {expected}")
+    columns = dict(zip(names, filled, strict=False))
+    values = table.numbers(rows, columns)
+    for row in rows:
+        if sum(map(bool, row.cells)) > len(columns):
+            raise table.refuse(row, f"more than the {len(columns)} numbers of the first row")
+    for k, column in np.argwhere(np.isnan(values))[:1]:
+        raise table.refuse(rows[k], "empty", names[column])
+    if len(rows) < 2:
+        raise InputError(path, "a trace needs at least two rows")
+
+    pose = np.zeros((len(rows), 6))
+    if hexamotion:
+        time_s = _HEXAMOTION_STEP_S * np.arange(len(rows), dtype=np.float64)
+        pose[:, :3] = values * (-1.0, 1.0, 1.0)  # the platform's x runs to the patient's right
+    else:
+        time_s = values[:, 0] - values[0, 0]
+        pose[:, : len(columns) - 1] = values[:, 1:]
+    for k in np.flatnonzero(np.diff(time_s) < 1e-6)[:1]:
+        raise table.refuse(rows[k + 1], "not later than the row before", "time")
+    for k in np.flatnonzero(np.abs(pose).max(axis=1) > _MAX_POSE)[:1]:
+        raise table.refuse(rows[k], f"a move of more than {_MAX_POSE:g} mm or degrees")
+    return Trace(time_s, pose)
+
+
+def _is_sample(cells: list[str]) -> bool:
+    """Mostly numbers, so that a first row with a typing error is refused rather than skipped as a title."""
+    filled = [cell for cell in cells if cell]
+    return len(filled) >= 3 and 2 * sum(map(is_number, filled)) > len(filled)
