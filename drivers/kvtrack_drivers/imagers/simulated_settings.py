@@ -1,0 +1,46 @@
+"""The `imager` section of a site file for `driver: simulated`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from kvtrack.plan import Plan
+from kvtrack.settings import LocalPath, Number, load
+from kvtrack_drivers.imagers.settings import ImagerSettings
+from kvtrack_drivers.simulator.settings import MAX_EVENTS, Arc, SceneSettings
+
+if TYPE_CHECKING:
+    from kvtrack_drivers.imagers.simulated import SimulatedImager
+    from kvtrack_drivers.simulator.scene import Scene
+
+
+def _there_and_back() -> list[Arc]:
+    return [Arc(), Arc(speed_deg_s=-6.0)] * 30
+
+
+class SimulatedSettings(SceneSettings, ImagerSettings):
+    driver: Literal["simulated"] = "simulated"
+    plan: LocalPath | None = None
+    """The markers that the simulated patient really has."""
+    arcs: Annotated[list[Arc], Field(min_length=1, max_length=MAX_EVENTS)] = Field(default_factory=_there_and_back)
+    speed: Annotated[Number, Field(ge=0.1, le=100)] = 1.0
+    """How many times faster than the host's clock the scene runs."""
+    delay_ms: Annotated[Number, Field(ge=0, le=10_000)] = 0.0
+    """From a frame's exposure to its arrival, in the scene's time."""
+
+    @model_validator(mode="after")
+    def _rates_suit_the_machine(self) -> Self:
+        if any((arc.rate_hz or 0) > self.preset.highest_rate_hz for arc in self.arcs):
+            raise ValueError(f"rate_hz of {self.machine} is at most {self.preset.highest_rate_hz:g}")
+        return self
+
+    def scene(self) -> "Scene":
+        """The scene that the driver plays. A frame's `time_s` is this scene's time."""
+        from kvtrack_drivers.simulator.scene import Scene
+
+        return Scene(self, load(Plan, self.plan) if self.plan else None)
+
+    def build(self) -> "SimulatedImager":
+        from kvtrack_drivers.imagers.simulated import SimulatedImager
+
+        return SimulatedImager(self)

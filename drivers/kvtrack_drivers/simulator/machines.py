@@ -1,0 +1,32 @@
+"""The imagers that the simulator can stand in for."""
+
+from typing import Literal, NamedTuple
+
+from kvtrack.ports import Vendor
+
+MachineName = Literal["elekta-xvi", "elekta-xvi-1024", "varian-obi", "varian-truebeam"]
+
+SAD_MM = 1000.0
+FULL_SCALE = 65535
+
+
+class Machine(NamedTuple):
+    vendor: Vendor
+    columns: int
+    rows: int
+    pitch_mm: float
+    sdd_range_mm: tuple[float, float]
+    """The first is the usual one."""
+    usual_rate_hz: float
+    highest_rate_hz: float
+    half_fan_offset_mm: float
+    """Where the middle of the panel lies along u."""
+    reports_couch: bool = False
+
+
+MACHINES: dict[MachineName, Machine] = {
+    "elekta-xvi": Machine("elekta", 512, 512, 0.8, (1536.0, 1536.0), 5.5, 5.5, -115.0),
+    "elekta-xvi-1024": Machine("elekta", 1024, 1024, 0.4, (1536.0, 1536.0), 5.5, 5.5, -115.0),
+    "varian-obi": Machine("varian", 1024, 768, 0.388, (1500.0, 1800.0), 10.0, 15.0, 148.0),
+    "varian-truebeam": Machine("varian", 1024, 768, 0.388, (1500.0, 1800.0), 10.0, 15.0, 160.0, reports_couch=True),
+}
