@@ -44,16 +44,12 @@ class MotionEstimator:
 
     def refit(self) -> None:
         directions = self._rays[:, 1]
-        for _ in range(2 if len(directions) else 0):
+        for _ in range(8 if len(directions) else 0):
             points, variances = self._along_rays(self._rays)
             centred = points - points.mean(0)
             scatter = centred.T @ centred + (directions.T * variances) @ directions
             self._covariance = (scatter + 4 * np.eye(3)) / (len(points) + 1) + 0.01 * np.eye(3)
-            weight = np.linalg.inv(self._covariance)
-            pulled = directions @ weight
-            across = weight - variances[:, None, None] * pulled[:, :, None] * pulled[:, None, :]
-            total = np.einsum("nij,nj->i", across, self._rays[:, 0])
-            self._mean = np.linalg.solve(across.sum(0) + 0.01 * np.eye(3), total)
+            self._mean = points.mean(0)
 
     def shift(self, shift_mm: Vector) -> None:
         self._rays[:, 0] += shift_mm
