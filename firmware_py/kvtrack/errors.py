@@ -7,6 +7,10 @@ from os import PathLike
 _PATIENT_FOLDER = re.compile(r"(?i)(?<![a-z])patient_[^/\\]+(?=[/\\])|(?<![a-z])patient_[^/\\.]+$")
 
 
+def is_patient_folder(name: str) -> bool:
+    return name.lower().startswith("patient_")
+
+
 def without_patient_id(text: str | PathLike[str]) -> str:
     """A path, or a message that holds one, as it may be logged or shown."""
     return _PATIENT_FOLDER.sub("patient_***", str(text))

@@ -22,6 +22,7 @@ _MmPerUnit = Literal[1, -1, 10, -10]
 
 class Conventions(Settings):
     machine: Machine | None = None
+    files: Literal["native", "dicom", "tiff"] = "native"
     angle_is: AngleMeaning | None = None
     """Whose angle a DICOM image or a TIFF's name gives. In _Frames.xml it is the MV gantry's unless set."""
     mirror: Mirror | None = None
@@ -35,12 +36,14 @@ class Conventions(Settings):
     """Millimetres along +u for each unit of a .xim's KVSourceLat."""
     source_lng_mm_per_unit: _MmPerUnit | None = None
     """Millimetres towards the gantry for each unit of a .xim's KVSourceLng."""
+    couch_mm_per_unit: tuple[_MmPerUnit, _MmPerUnit, _MmPerUnit] | None = None
+    """The patient's move along X, Y and Z for each unit of an .hnd's CouchLat, CouchLng and CouchVrt."""
     frame_rate_hz: Annotated[Number, Field(ge=0.1, le=60)] | None = None
     sad_mm: Annotated[Number, Field(ge=500, le=2000)] | None = None
     sdd_mm: Annotated[Number, Field(ge=600, le=3000)] | None = None
-    pitch_mm: Annotated[Number, Field(ge=0.05, le=4)] | None = None
+    pitch_mm: Annotated[Number, Field(ge=0.1, le=4)] | None = None
     panel_offset_mm: tuple[_Offset, _Offset] | None = None
-    """(u, v) of the panel's middle. For XVI it replaces the UCentre and VCentre of _Frames.xml."""
+    """(u, v) of the panel's middle. It replaces what _Frames.xml, ProjectionInfo.xml or a DICOM image says."""
     image_rows: Annotated[Whole, Field(ge=2)] | None = None
     """How many of a TIFF's rows are picture; a frame grabber may append rows of other data."""
     full_scale: Annotated[Whole, Field(ge=255, lt=2**31)] | None = None

@@ -1,16 +1,18 @@
 """Bounded reading of files that may be cut short, damaged or hostile."""
 
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kvtrack.errors import InputError
+from kvtrack.frame import Counts
 
 MAX_SIDE_PIXELS = 4096
 MAX_FRAMES = 200_000
@@ -79,6 +81,29 @@ class Cursor:
 
     def int32(self, what: str) -> int:
         return int(self.unpack("<i", what)[0])
+
+
+class Plain(NamedTuple):
+    """Where an uncompressed image lies in its file."""
+
+    columns: int
+    rows: int
+    offset: int
+    dtype: str
+    brightest: int | None = None
+    """For a file in which markers are bright: stored values are taken from this."""
+
+    def read(self, file: BinaryIO) -> Counts:
+        stored = Cursor(file, self.offset).array(self.columns * self.rows * np.dtype(self.dtype).itemsize, "pixels")
+        pixels = stored.view(self.dtype).astype(np.int32).reshape(self.rows, self.columns)
+        if self.brightest is not None:
+            np.subtract(self.brightest, pixels, out=pixels)
+        return pixels
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts `frame_9` before `frame_10`."""
+    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", name.lower()))]
 
 
 def find_beside(folder: Path, name: str) -> Path | None:

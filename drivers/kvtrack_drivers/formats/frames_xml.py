@@ -4,10 +4,9 @@ import os
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
-from xml.parsers import expat
 
 from kvtrack_drivers.formats.files import MAX_FRAMES, Malformed, reading
-from kvtrack_drivers.formats.header import plausible
+from kvtrack_drivers.formats.vendor_xml import PARSE_ERRORS, new_parser, number_in
 
 FILE_NAME = "_Frames.xml"
 _MAX_MIB = 128
@@ -40,6 +39,10 @@ class FramesXml:
         self._before_end = b""
         self._opening = b""
         self._stamp = (0, 0)
+
+    @property
+    def written_s(self) -> float:
+        return self._stamp[1] / 1e9
 
     def refresh(self) -> None:
         with reading(self._path) as file:
@@ -81,25 +84,6 @@ class FramesXml:
             self.entries[int(seq)] = None
 
 
-def number_in(text: str | None) -> float | None:
-    try:
-        return plausible(float((text or "").replace(",", ".")), limit=1e9)
-    except ValueError:
-        return None
-
-
-def new_parser() -> expat.XMLParserType:
-    """An XML parser that refuses document types, and with them every kind of entity expansion."""
-
-    def refuse(*_: object) -> None:
-        raise Malformed("a document type declaration is not accepted", f"line {parser.CurrentLineNumber}")
-
-    parser = expat.ParserCreate()
-    parser.buffer_text = True
-    parser.StartDoctypeDeclHandler = refuse
-    return parser
-
-
 class _Walk:
     """The complete <Frame> elements of a document that may stop anywhere."""
 
@@ -116,7 +100,7 @@ class _Walk:
         self._parser.CharacterDataHandler = self._text.append
         try:
             self._parser.Parse(content, False)
-        except (expat.ExpatError, LookupError, ValueError):
+        except PARSE_ERRORS:
             # Space that a writer has reserved but not filled is zeros.
             if content[max(self._parser.ErrorByteIndex, 0) :].strip(b"\0"):
                 raise Malformed("not well-formed XML", f"line {self._parser.ErrorLineNumber}") from None

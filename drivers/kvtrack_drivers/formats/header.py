@@ -34,6 +34,8 @@ class Header:
     whole_second: float | None = None
     """A time stamp too coarse to be `time_s`."""
     kv_angle_deg: float | None = None
+    angle_written_s: float | None = None
+    """The modification time of the companion file that gave the angle."""
     sad_mm: float | None = None
     sdd_mm: float | None = None
     pitch_mm: float | None = None
@@ -61,6 +63,9 @@ class Header:
         if site.panel_lng_sign or abs(stored_mm) > NEGLIGIBLE_OFFSET_MM:
             because = f"the sign of {field_name} is unconfirmed"
             self.offset_v_mm += stored_mm * (self.need("panel_lng_sign", site.panel_lng_sign, because) or 0)
+
+    def use_site_offset(self, site: Conventions, because: str) -> None:
+        self.offset_u_mm, self.offset_v_mm = self.need("panel_offset_mm", site.panel_offset_mm, because) or (0.0, 0.0)
 
     def settings_wanted(self) -> str:
         wanted = "; ".join(f"`{key}` ({because})" for key, because in self.unset.items())

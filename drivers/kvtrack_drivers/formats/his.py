@@ -1,15 +1,12 @@
 """Elekta XVI .his: inverted 16-bit pixels and no geometry. The rest is in _Frames.xml, paired by sequence number."""
 
 import re
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
-from kvtrack.frame import Counts
 from kvtrack_drivers.formats.conventions import Conventions, kv_source_angle_deg
-from kvtrack_drivers.formats.files import Cursor, Malformed, check_image_size, find_beside
+from kvtrack_drivers.formats.files import Cursor, Malformed, Plain, check_image_size, find_beside
 from kvtrack_drivers.formats.frames_xml import FILE_NAME, FramesXml
 from kvtrack_drivers.formats.header import Header, plausible_angle
 
@@ -33,7 +30,7 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
     prefix = re.match(r"\d{1,9}(?!\d)", path.name)
     headers = []
     for k in range(count):
-        read_pixels = partial(_read_pixels, cursor.skip(2 * columns * rows, "pixels"), (rows, columns))
+        read_pixels = Plain(columns, rows, cursor.skip(2 * columns * rows, "pixels"), "<u2", brightest=65535).read
         header = Header(columns, rows, site.full_scale or _FULL_SCALE, read_pixels, mirror=site.mirror or "none")
         header.sad_mm, header.sdd_mm = site.sad_mm or SAD_MM, site.sdd_mm or SDD_MM
         header.pitch_mm = site.pitch_mm or PANEL_MM / columns
@@ -42,12 +39,6 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
         header.series = path.name[prefix.end() :].lower() if prefix else path.name
         headers.append(header)
     return headers
-
-
-def _read_pixels(offset: int, shape: tuple[int, int], file: BinaryIO) -> Counts:
-    stored = Cursor(file, offset).array(2 * shape[0] * shape[1], "pixels").view("<u2")
-    np.invert(stored, out=stored)
-    return stored.astype(np.int32).reshape(shape)
 
 
 def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
@@ -64,6 +55,7 @@ def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
         elif (entry := listing.entries.get(header.number)) is None:
             header.why_no_angle = f"{FILE_NAME} has no single entry with Seq {header.number}"
         else:
+            header.angle_written_s = listing.written_s
             header.exposed = entry.exposed
             header.time_s = None if entry.delta_ms is None else entry.delta_ms / 1000.0
             header.why_no_angle = f"{FILE_NAME} has no GantryAngle for Seq {header.number}"

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from kvtrack_drivers.formats import his, xim
+from kvtrack_drivers.formats import his, hnd, varian_compression, xim
 from kvtrack_drivers.formats.conventions import Conventions, Machine
 from kvtrack_drivers.formats.header import Header
+
+Describe = Callable[[BinaryIO, Path, Conventions], list[Header]]
+"""The frames in one file; none for an empty frame."""
 
 
 class Format(NamedTuple):
@@ -14,17 +17,39 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     machine: Machine | None
     """The only machine that writes it, if there is just one."""
-    describe: Callable[[BinaryIO, Path, Conventions], list[Header]]
-    """The frames in one file; none for an empty frame."""
+    load_reader: Callable[[], Describe]
+    """Imports a library only for the format in use."""
     pair: Callable[[list[Header], Path, Conventions], None] | None = None
     """Adds what a companion file in or near the frames' folder says."""
+    warm_up: Callable[[], None] | None = None
 
     def claims(self, name: str) -> bool:
         # Hidden files are other programs' temporary copies and resource forks.
         return name.lower().endswith(self.suffixes) and not name.startswith(".")
 
 
+def _rt_image_reader() -> Describe:
+    from kvtrack_drivers.formats import rt_image
+
+    return rt_image.describe
+
+
+def _tiff_reader() -> Describe:
+    from kvtrack_drivers.formats import grabber_tiff
+
+    return grabber_tiff.describe
+
+
+_DECOMPRESS = varian_compression.warm_up
+
 FORMATS = {
-    "xim": Format("Varian TrueBeam .xim", (".xim",), "varian-truebeam", xim.describe),
-    "his": Format("Elekta XVI .his", (".his",), "elekta-xvi", his.describe, his.pair),
+    "varian-truebeam": Format("TrueBeam .xim", (".xim",), "varian-truebeam", lambda: xim.describe, None, _DECOMPRESS),
+    "elekta-xvi": Format("XVI .his", (".his",), "elekta-xvi", lambda: his.describe, his.pair),
+    "varian-obi": Format("OBI .hnd", (".hnd", ".hnc"), "varian-obi", lambda: hnd.describe, hnd.pair, _DECOMPRESS),
+    "dicom": Format("DICOM RT Image", (".dcm", ".dicom", ".ima"), None, _rt_image_reader),
+    "tiff": Format("frame-grabber TIFF", (".tif", ".tiff"), None, _tiff_reader),
 }
+
+
+def site_format(site: Conventions) -> Format | None:
+    return FORMATS.get(site.machine or "" if site.files == "native" else site.files)

@@ -9,39 +9,53 @@ from kvtrack.ports import Vendor
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import VENDORS, Conventions
 from kvtrack_drivers.formats.files import reading
-from kvtrack_drivers.formats.header import Header
-from kvtrack_drivers.formats.registry import FORMATS
+from kvtrack_drivers.formats.scan_index import StoredFrame, index_scan
+from kvtrack_drivers.imagers.flex import FlexCorrection
+from kvtrack_drivers.imagers.folder_settings import FolderSettings
 
 
 class Scan:
-    def __init__(self, vendor: Vendor, stored: list[tuple[Path, Header]]) -> None:
+    """Frames are decoded when asked for. One that cannot be used keeps its place, as a `LostFrame`."""
+
+    def __init__(self, vendor: Vendor, frames: list[StoredFrame]) -> None:
         self.vendor = vendor
-        self._stored = stored
+        self._frames = frames
 
     def __len__(self) -> int:
-        return len(self._stored)
+        return len(self._frames)
 
     def __iter__(self) -> Iterator[Frame | LostFrame]:
         return (self[k] for k in range(len(self)))
 
     def __getitem__(self, k: int) -> Frame | LostFrame:
-        path, header = self._stored[k]
-        try:
-            with reading(path) as file:
-                return header.frame(header.oriented_pixels(file), path.name, 0)
-        except InputError as error:
-            return LostFrame(Fault.UNREADABLE_FRAME, str(error), path.name)
+        stored = self._frames[k]
+        name, error = stored.path.name, stored.error
+        if stored.header:
+            try:
+                with reading(stored.path) as file:
+                    return stored.header.frame(stored.header.oriented_pixels(file), name, stored.acquisition)
+            except InputError as unreadable:
+                error = unreadable
+        return LostFrame(Fault.UNREADABLE_FRAME, str(error), name)
 
 
-def open_scan(folder: Path, settings: Conventions | None = None) -> Scan:
-    site = settings or Conventions()
-    for form in FORMATS.values():
-        stored = []
-        for path in sorted(path for path in folder.iterdir() if form.claims(path.name)):
-            with reading(path) as file:
-                stored += [(path, header) for header in form.describe(file, path, site)]
-        if stored and form.machine:
-            if form.pair:
-                form.pair([header for _, header in stored], folder, site)
-            return Scan(VENDORS[form.machine], sorted(stored, key=lambda pair: pair[1].time_s or 0.0))
-    raise InputError(folder, "holds no frames")
+def open_scan(folder: Path, settings: FolderSettings | None = None) -> Scan:
+    """Refuses a scan that needs a site setting which is unset, or in which no frame can be used."""
+    flex = FlexCorrection(settings.flex() if settings else None)
+    index = index_scan(folder, settings or Conventions())
+    described = [(frame, frame.header) for frame in index.frames if frame.header]
+    for frame, header in described:
+        if header.unset:
+            raise InputError(frame.path, header.settings_wanted())
+        flex.apply(header, frame.acquisition)
+    machine = index.format.machine or (settings.machine if settings else None)
+    if machine is None or all(header.lost("") for _, header in described):
+        raise _why_unusable(folder, index.frames)
+    return Scan(VENDORS[machine], index.frames)
+
+
+def _why_unusable(folder: Path, frames: list[StoredFrame]) -> InputError:
+    for frame in frames:
+        if frame.header and (lost := frame.header.lost("")):
+            return InputError(frame.path, f"{lost.cause}, and no other frame can be used either")
+    return next((frame.error for frame in frames if frame.error), InputError(folder, "holds no exposed kV frames"))

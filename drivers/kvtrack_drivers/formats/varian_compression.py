@@ -7,6 +7,7 @@ The first W + 1 pixels are stored whole. Each later one is a difference d of 1, 
 A table gives the lengths, as four 2-bit codes to a byte, lowest bits first.
 """
 
+import io
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -42,6 +43,11 @@ class Compressed(NamedTuple):
         if used > self.pixels_bytes:
             raise Malformed("cut short in the pixels", f"byte {self.pixels_offset + self.pixels_bytes}")
         return pixels
+
+
+def warm_up() -> None:
+    table, stored = compress(np.zeros((2, 4), np.int32))
+    Compressed(4, 2, 0, len(table), len(stored)).read(io.BytesIO(table + stored))
 
 
 def table_bytes(columns: int, rows: int) -> int:

@@ -3,16 +3,13 @@
 import math
 import struct
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
-
-import numpy as np
 
 from kvtrack.frame import Couch, Counts
 from kvtrack.geometry import turn_deg
 from kvtrack_drivers.formats.conventions import Conventions
-from kvtrack_drivers.formats.files import Cursor, Malformed, check_image_size
+from kvtrack_drivers.formats.files import Cursor, Malformed, Plain, check_image_size
 from kvtrack_drivers.formats.header import NEGLIGIBLE_OFFSET_MM, Header, plausible, plausible_angle
 from kvtrack_drivers.formats.varian_compression import Compressed, table_bytes
 
@@ -74,12 +71,7 @@ def _plain(cursor: Cursor, columns: int, rows: int, pixel_bytes: int) -> Callabl
     size = cursor.int32("pixels")
     if pixel_bytes not in (1, 2, 4) or size != columns * rows * pixel_bytes:
         raise Malformed(f"the stored size does not suit {columns} × {rows} pixels", "header")
-    return partial(_read_plain, cursor.skip(size, "pixels"), (rows, columns), pixel_bytes)
-
-
-def _read_plain(offset: int, shape: tuple[int, int], pixel_bytes: int, file: BinaryIO) -> Counts:
-    stored = Cursor(file, offset).array(shape[0] * shape[1] * pixel_bytes, "pixels")
-    return stored.view(f"<i{pixel_bytes}").astype(np.int32).reshape(shape)
+    return Plain(columns, rows, cursor.skip(size, "pixels"), "<i4" if pixel_bytes == 4 else f"<u{pixel_bytes}").read
 
 
 def _read_properties(cursor: Cursor) -> Properties:

@@ -1,0 +1,31 @@
+"""The file that `kvtrack calibrate` writes: the flex, the checks, and the settings that they were made with."""
+
+from kvtrack.settings import Number, Settings, Switch
+from kvtrack_drivers.imagers.flex import Flex
+
+
+class Check(Settings):
+    name: str
+    measured: Number
+    limit: Number
+    at_least: Switch = False
+
+    @property
+    def passed(self) -> bool:
+        return self.measured >= self.limit if self.at_least else self.measured <= self.limit
+
+
+class Calibration(Settings):
+    imager: dict[str, str]
+    """A digest of each imager setting that was set, since a path may hold a patient's ID."""
+    flex: Flex
+    flex_checks: list[Check]
+    shift_checks: list[Check] = []  # noqa: RUF012
+
+    def unfinished_because(self) -> str:
+        for step, checks in (("flex", self.flex_checks), ("shift", self.shift_checks)):
+            if not checks:
+                return f"`kvtrack calibrate {step}` has not been run"
+            if failed := [check.name for check in checks if not check.passed]:
+                return f"`kvtrack calibrate {step}` did not pass ({failed[0]})"
+        return ""

@@ -1,0 +1,219 @@
+"""Finds new files under a folder by looking, because a network share sends no file events.
+
+A folder is listed only when its modification time changes, and while frames flow the next one's name is tried
+directly, so neither cost nor delay grows with the number of old files. Each new file comes with the last moment at
+which it is known not to have been there.
+"""
+
+# Plain strings and `os`: pathlib would triple the cost of a look, and there are hundreds a second.
+# ruff: noqa: PTH112, PTH114, PTH116, PTH208
+
+import heapq
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kvtrack_drivers.formats.files import natural_order
+from kvtrack_drivers.formats.scan_files import MAX_DEPTH, MAX_FOLDERS, may_hold_frames
+
+_RECENT_FOLDERS = 4
+_OTHER_FOLDERS_PER_SWEEP = 8
+_NEWEST_FILES = 4
+# A file can arrive within the same tick of the folder's time stamp as the change before it.
+_FINE_TICK_S, _COARSE_TICK_S = 0.02, 2.1
+_QUICK_LISTING_S = 0.001
+_FLOWING_S = 0.5
+# Listing an unchanged folder, in case its share never updates folder times, gets this share of a core.
+_RELISTING_SHARE, _RELISTING_EVERY_S = 0.0005, 0.25
+_COUNTER = re.compile(r"^[0-9]+|[0-9]+(?=\.\w+$)")
+
+
+class NewFile(NamedTuple):
+    path: str
+    absent_s: float
+    """`time.monotonic()` when it was last known not to be there."""
+    share_time_s: float
+    """About when it appeared, on the clock that stamps the files."""
+
+
+@dataclass(slots=True, eq=False)
+class _Folder:
+    path: str
+    parent: "_Folder | None"
+    depth: int
+    identity: tuple[int, int] | None = None
+    """None until it has been listed, and after it could not be: whatever it holds by then is old."""
+    names: set[str] = field(default_factory=set)
+    children: dict[str, "_Folder"] = field(default_factory=dict)
+    stamp_ns: int = 0
+    trust_stamp_s: float = 0.0
+    """A listing from this moment on holds every file that bears on `stamp_ns`."""
+    listed_s: float = 0.0
+    listing_cost_s: float = 0.0
+    nothing_new_s: float = 0.0
+    next_name: str = ""
+    next_absent_s: float = 0.0
+    guessed_right_s: float = -_FLOWING_S
+    removed: bool = False
+
+
+class FolderWatch:
+    """Whatever is there at the start is old. Raises `OSError` once the folder is gone or another is in its place."""
+
+    def __init__(self, root: str, wanted: Callable[[str], bool]) -> None:
+        self._wanted = wanted
+        self._folders: deque[_Folder] = deque()
+        self._root = self._add(root, None)
+        self._take_stock(self._root)
+        self._recent = deque(heapq.nlargest(_RECENT_FOLDERS, self._folders, key=lambda folder: folder.stamp_ns))
+        self._source = self._root
+
+    def look_at_source(self) -> list[NewFile]:
+        """Only in the folder that the last file came from."""
+        return self._look(self._source)
+
+    def sweep(self) -> list[NewFile]:
+        """In the folders that changed last and those above them, and in a few of the others by turns."""
+        likely: dict[_Folder, None] = {self._root: None}
+        for recent in (self._source, *self._recent):
+            folder: _Folder | None = recent
+            while folder and folder not in likely:
+                likely[folder], folder = None, folder.parent
+        found = [file for folder in likely for file in self._look(folder)]
+        for _ in range(min(_OTHER_FOLDERS_PER_SWEEP, len(self._folders))):
+            other = self._folders.popleft()
+            if not other.removed:
+                self._folders.append(other)
+                found += [] if other in likely else self._look(other, relist=False)
+        return found
+
+    def _add(self, path: str, parent: _Folder | None) -> _Folder:
+        if len(self._folders) >= MAX_FOLDERS:
+            raise OSError(0, f"holds more than {MAX_FOLDERS:,} folders; watch a narrower one")
+        self._folders.append(_Folder(path, parent, parent.depth + 1 if parent else 0))
+        return self._folders[-1]
+
+    def _add_child(self, folder: _Folder, name: str) -> _Folder | None:
+        path = f"{folder.path}/{name}"
+        if folder.depth >= MAX_DEPTH or not may_hold_frames(name) or not os.path.isdir(path) or os.path.islink(path):
+            return None
+        folder.children[name] = self._add(path, folder)
+        return folder.children[name]
+
+    def _remove_children(self, folder: _Folder, names: set[str]) -> None:
+        for name in names & folder.children.keys():
+            child = folder.children.pop(name)
+            child.removed = True
+            self._remove_children(child, set(child.children))
+
+    def _take_stock(self, folder: _Folder) -> None:
+        self._remove_children(folder, set(folder.children))
+        folder.next_name = ""
+        try:
+            folder.names = self._list(folder, os.stat(folder.path))
+        except OSError as error:
+            self._lose(folder, error)
+            return
+        for name in folder.names:
+            if not self._wanted(name) and (child := self._add_child(folder, name)):
+                self._take_stock(child)
+
+    def _lose(self, folder: _Folder, error: OSError) -> None:
+        if folder.parent is None:
+            raise error
+        folder.identity = None
+
+    def _list(self, folder: _Folder, status: os.stat_result) -> set[str]:
+        started_s = time.monotonic()
+        names = set(os.listdir(folder.path))
+        if status.st_mtime_ns != folder.stamp_ns:
+            folder.trust_stamp_s = started_s + (_FINE_TICK_S if status.st_mtime_ns % 10**9 else _COARSE_TICK_S)
+        folder.identity, folder.stamp_ns = (status.st_dev, status.st_ino), status.st_mtime_ns
+        folder.listed_s = folder.nothing_new_s = started_s
+        folder.listing_cost_s = time.monotonic() - started_s
+        return names
+
+    def _look(self, folder: _Folder, relist: bool = True) -> list[NewFile]:
+        if folder.removed:
+            return []
+        now_s = time.monotonic()
+        try:
+            status = os.stat(folder.path)
+            if (status.st_dev, status.st_ino) != folder.identity:
+                if folder.parent is None:
+                    raise OSError(0, "another folder has taken its place")
+                self._take_stock(folder)
+                return []
+            if found := self._try_next_names(folder, status):
+                return found
+            changed = status.st_mtime_ns != folder.stamp_ns
+            if self._is_listing_due(folder, changed, now_s, relist):
+                return self._new_in(folder, status, folder.nothing_new_s if changed else folder.listed_s)
+            if not changed and folder.listed_s >= folder.trust_stamp_s:
+                folder.nothing_new_s = now_s
+        except OSError as error:
+            self._lose(folder, error)
+        return []
+
+    def _is_listing_due(self, folder: _Folder, changed: bool, now_s: float, relist: bool) -> bool:
+        if folder.listing_cost_s > _QUICK_LISTING_S and now_s - folder.guessed_right_s < _FLOWING_S:
+            return False  # a long listing would hold up the next frame
+        waited_s = now_s - folder.listed_s
+        if changed:
+            return True
+        if folder.listed_s < folder.trust_stamp_s:
+            return waited_s >= 4 * folder.listing_cost_s
+        return relist and waited_s >= max(_RELISTING_EVERY_S, folder.listing_cost_s / _RELISTING_SHARE)
+
+    def _try_next_names(self, folder: _Folder, status: os.stat_result) -> list[NewFile]:
+        found: deque[NewFile] = deque(maxlen=_NEWEST_FILES)
+        while folder.next_name and folder.next_name not in folder.names:
+            tried_s, path = time.monotonic(), f"{folder.path}/{folder.next_name}"
+            if not os.access(path, os.F_OK):
+                folder.next_absent_s = tried_s
+                break
+            found.append(NewFile(path, folder.next_absent_s, status.st_mtime))
+            folder.names.add(folder.next_name)
+            folder.next_name, folder.guessed_right_s, self._source = _after(folder.next_name), tried_s, folder
+        return list(found)
+
+    def _new_in(
+        self, folder: _Folder, status: os.stat_result, absent_s: float, share_time_s: float = 0.0
+    ) -> list[NewFile]:
+        changed = status.st_mtime_ns != folder.stamp_ns
+        share_time_s = max(share_time_s, status.st_mtime)
+        names = self._list(folder, status)
+        added = names - folder.names
+        if changed:
+            self._remove_children(folder, folder.names - names)
+            folder.names = names
+            self._mark_recent(folder)
+        else:
+            folder.names |= added  # a share in trouble may list nothing, and then its old files again
+        newest = heapq.nlargest(_NEWEST_FILES, filter(self._wanted, added), key=natural_order)
+        found = [NewFile(f"{folder.path}/{name}", absent_s, share_time_s) for name in reversed(newest)]
+        if newest:
+            folder.next_name, folder.next_absent_s, self._source = _after(newest[0]), folder.listed_s, folder
+        for name in sorted((name for name in added if not self._wanted(name)), key=natural_order):
+            if child := self._add_child(folder, name):
+                try:
+                    found += self._new_in(child, os.stat(child.path), absent_s, share_time_s)
+                except OSError as error:
+                    self._lose(child, error)
+        return found
+
+    def _mark_recent(self, folder: _Folder) -> None:
+        if folder not in self._recent:
+            self._recent.appendleft(folder)
+            while len(self._recent) > _RECENT_FOLDERS:
+                self._recent.pop()
+
+
+def _after(name: str) -> str:
+    """The likely name of the next frame; empty if `name` holds no counter."""
+    following, count = _COUNTER.subn(lambda digits: str(int(digits[0]) + 1).zfill(len(digits[0])), name, count=1)
+    return following if count else ""
