@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.safety.gate_settings import GateSettings
-from kvtrack.settings import Number, Settings
+from kvtrack.settings import Number, Settings, Switch
 
 MAX_MARKERS = 16
 
@@ -43,6 +43,8 @@ class Plan(Settings):
     label: Annotated[str, Field(max_length=200)] = ""
     """Shown to the operator and kept in the record. It may name the patient, so it is never logged or sent."""
     patient_position: PatientPosition = "HFS"
+    breath_hold: Switch = False
+    """Treated in breath hold: couch shifts are then judged by the holds, not by the breathing between them."""
     gate: GateSettings | None = None
     """Replaces the site's gate whole."""
 

@@ -3,7 +3,9 @@
 from collections.abc import AsyncIterator
 from typing import Literal, NamedTuple, Protocol
 
+from kvtrack.config import Mode
 from kvtrack.frame import Frame, LostFrame
+from kvtrack.safety.result import Result
 
 Vendor = Literal["elekta", "varian"]
 
@@ -29,3 +31,33 @@ class FrameSource(Protocol):
         Never blocks the loop and never queues: a frame that a newer one has overtaken is dropped. Trouble that may
         pass is yielded as a `LostFrame`, and the driver keeps trying.
         """
+
+
+class Run(NamedTuple):
+    """What stays the same from the service's start to its stop."""
+
+    id: int
+    mode: Mode
+    vendor: Vendor
+    simulated: bool
+    predict_ms: float
+
+
+class Message(NamedTuple):
+    run: Run
+    sequence: int
+    sent_s: float
+    """Since the run began."""
+    age_s: float
+    """From the frame's arrival to this send; 0 when there is no frame."""
+    result: Result
+
+
+class PositionSink(Protocol):
+    name: str
+    """For the log."""
+
+    def send(self, message: Message) -> None:
+        """Sends at once or raises `OSError`; never blocks and never queues. A failed sink mends itself."""
+
+    def close(self) -> None: ...

@@ -14,3 +14,7 @@ class ImagerSettings(Settings):
     @abstractmethod
     def build(self) -> FrameSource:
         """The driver, not yet started. Raises `InputError` for what can never work."""
+
+    def not_commissioned_because(self) -> str:
+        """Why `mode: commissioned` is refused; empty once calibration has proved exactly these settings."""
+        return f"the {self.driver} imager cannot be commissioned"

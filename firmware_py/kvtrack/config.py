@@ -1,0 +1,69 @@
+"""The site file. Each driver validates its own section, so those are kept here as they were written."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from kvtrack.errors import InputError
+from kvtrack.markers.settings import MarkerSettings
+from kvtrack.motion.settings import MotionSettings
+from kvtrack.plan import Plan
+from kvtrack.safety.frame_clock import TimingSettings
+from kvtrack.safety.gate_settings import GateSettings
+from kvtrack.settings import LocalPath, Settings, Switch, load
+
+MAX_OUTPUTS = 8
+
+Mode = Literal["phantom", "commissioned"]
+
+
+class CoreSettings(Settings):
+    """Everything that decides the results, live, offline or in replay."""
+
+    gate: GateSettings = Field(default_factory=GateSettings)
+    markers: MarkerSettings = Field(default_factory=MarkerSettings)
+    motion: MotionSettings = Field(default_factory=MotionSettings)
+    timing: TimingSettings = Field(default_factory=TimingSettings)
+
+    def gate_for(self, plan: Plan | None) -> GateSettings:
+        return plan.gate if plan and plan.gate else self.gate
+
+    def load_plan(self, path: Path) -> Plan:
+        """The plan in `path`, if its gate can ever permit the beam with these settings."""
+        plan = load(Plan, path)
+        gate = self.gate_for(plan)
+        if gate.judge == "predicted" and not self.motion.predict_ms:
+            raise InputError(path, "the gate judges the predicted position, but motion.predict_ms is 0")
+        if gate.rotation_deg and len(plan.markers) < 3:
+            raise InputError(path, "the gate limits rotation, which needs three or more markers")
+        return plan
+
+
+class RecordSettings(Settings):
+    directory: LocalPath
+    frames: Switch = False
+
+
+class SiteSections(CoreSettings):
+    """A site file as the offline commands read it: every section may be left out."""
+
+    mode: Mode | None = None
+    imager: dict[str, Any] | None = None
+    plan: LocalPath | None = None
+    outputs: list[dict[str, Any]] = []
+    record: RecordSettings | None = None
+    control_socket: LocalPath | None = None
+
+
+class SiteConfig(SiteSections):
+    """A site file as the service needs it."""
+
+    mode: Mode
+    imager: dict[str, Any]
+    outputs: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MAX_OUTPUTS)]
+    record: RecordSettings
+
+    @property
+    def socket_path(self) -> Path:
+        return self.control_socket or self.record.directory / "control.sock"

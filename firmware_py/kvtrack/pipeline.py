@@ -1,0 +1,204 @@
+"""The core that live tracking, the offline commands and replay share: one fraction, with no I/O and no clock.
+
+For each frame, `find` gives sightings, `update` gives the result, and `refit` does what can wait until after the send.
+"""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kvtrack.config import CoreSettings
+from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Seen
+from kvtrack.frame import Couch, Estimate, Frame, Sightings
+from kvtrack.geometry import Vector
+from kvtrack.motion.estimator import MotionEstimator
+from kvtrack.plan import Plan
+from kvtrack.safety.couch_check import CouchCheck
+from kvtrack.safety.faults import NO_FAULT, Fault
+from kvtrack.safety.frame_clock import FrameClock
+from kvtrack.safety.gate import Gate
+from kvtrack.safety.resting import RecentPositions, Resting
+from kvtrack.safety.result import Hold, Result, State
+from kvtrack.safety.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from kvtrack.markers.finder import MarkerFinder
+
+COUCH_JITTER_MM = 0.25
+"""A read-out that changes by less has not moved."""
+MAX_COUCH_ROTATION_DEG = 3.5
+"""Six-axis couches correct a set-up by up to 3 degrees."""
+
+
+class Pipeline:
+    def __init__(self, settings: CoreSettings, plan: Plan | None, marker_count: int | None = None) -> None:
+        """With no plan there is no `find`, and `marker_count` says how many markers the sightings hold."""
+        self._settings, self._plan = settings, plan
+        self.marker_count = len(plan.markers) if plan else marker_count or 1
+        self._breath_hold = bool(plan and plan.breath_hold)
+        self._supervisor = Supervisor(Gate(settings.gate_for(plan), plan.patient_position if plan else "HFS"))
+        self._clock = FrameClock(settings.timing)
+        self._recent = RecentPositions(self._breath_hold)
+        self._couch_mm: Vector | None = None
+        self._couch_check: CouchCheck | None = None
+        self.excluded: list[int] = []
+        self.shifts_mm: list[Vector] = []
+        self.result = Result(None, State.SEARCHING, NO_FAULT, Hold.NOT_TRACKING, Estimate())
+        self._start_stages()
+
+    def _start_stages(self) -> None:
+        planned_mm = self._plan.positions_mm if self._plan else None
+        self._motion = MotionEstimator(planned_mm, self.marker_count, self._settings.motion)
+        for marker in self.excluded:
+            self._motion.exclude(marker)
+        self._finder: MarkerFinder | None = None
+        self._estimate = Estimate(self.result.estimate.position_mm, self.result.estimate.error95_mm)
+        self._expected_mm: Vector | None = None
+        self._recent.clear()
+        self._refit_due = False
+
+    @property
+    def finder(self) -> "MarkerFinder":
+        """Made on first use, so that sightings from a table never load the trackers."""
+        if self._finder is None:
+            from kvtrack.markers.finder import MarkerFinder
+
+            assert self._plan is not None
+            self._finder = MarkerFinder(self._plan, self._settings.markers)
+            for marker in self.excluded:
+                self._finder.exclude(marker)
+        return self._finder
+
+    def warm_up(self) -> None:
+        self.finder.warm_up()
+        self._motion.warm_up()
+
+    def find(self, frame: Frame, arrived_s: float | None = None) -> Sightings:
+        self.refit()
+        if self._clock.check(frame.exposure, arrived_s):  # a wrong time or angle would mislead the tracker
+            unseen = np.full((self.marker_count, 2), np.nan)
+            return Sightings(frame.exposure, unseen, unseen[:, 0].copy(), panel=frame.panel)
+        self._follow_couch(frame.exposure.couch)
+        return self.finder.find(frame, self._expected_mm)
+
+    def update(self, event: Event) -> Result:
+        """The result after `event`. Only a frame can permit the beam."""
+        self.refit()
+        match event:
+            case Seen():
+                self.result = self._see(event)
+            case Interrupted(fault):
+                self._interrupt(fault)
+            case CouchShifted(shift_mm):
+                self._shift(shift_mm)
+            case MarkerExcluded(marker):
+                self.excluded.append(marker)
+                self._motion.exclude(marker)
+                if self._finder:
+                    self._finder.exclude(marker)
+            case Relocked(pixels):
+                self.finder.relock(pixels)
+            case Restarted():
+                self._supervisor.gate.require_resume()
+            case Resumed():
+                self._supervisor.gate.resume()
+        return self.result
+
+    def refit(self) -> None:
+        """Runs once after each frame: when called, or else before the next event, so results never depend on which."""
+        if self._refit_due:
+            self._refit_due = False
+            self._motion.refit()
+            if self._finder:
+                self._finder.refit()
+
+    def _see(self, event: Seen) -> Result:
+        sightings, exposure = event.sightings, event.sightings.exposure
+        faults = self._clock.advance(exposure, event.arrived_s)
+        if not faults:
+            self._follow_couch(exposure.couch)
+            faults = self._infer(sightings)
+        estimate, time_s = self._estimate, self._clock.time_s
+        if self._couch_check:
+            if not faults and estimate.position_mm:
+                self._couch_check.see(time_s, exposure.view.kv_angle_deg, estimate.position_mm)
+            faults |= self._couch_check.fault
+            if not self._couch_check.fault:
+                self._couch_check = None
+        if event.io_faults:
+            faults |= event.io_faults
+        result = self._supervisor.frame(exposure, time_s, estimate, faults)
+        if result.state is State.TRACKING and estimate.position_mm:
+            self._recent.add(time_s, exposure.view.kv_angle_deg, estimate.position_mm)
+        return result
+
+    def _infer(self, sightings: Sightings) -> Fault:
+        exposure, faults = sightings.exposure, sightings.faults
+        if exposure.couch and abs(exposure.couch.rotation_deg) > MAX_COUCH_ROTATION_DEG:
+            faults |= Fault.COUCH_ROTATED
+        if faults is not sightings.faults or exposure.time_s != self._clock.time_s:
+            sightings = replace(sightings, exposure=exposure._replace(time_s=self._clock.time_s), faults=faults)
+        estimate = self._motion.update(sightings)
+        self._refit_due = True
+        if not _is_finite(estimate):
+            self._start_stages()
+            return Fault.INTERNAL_ERROR
+        if estimate.position_mm is None:  # after a restart of the stages the old one is still the best
+            estimate = replace(estimate, position_mm=self._estimate.position_mm, learned=False)
+        else:
+            self._expected_mm = estimate.position_mm
+        self._estimate = estimate if sightings.confirmed else replace(estimate, learned=False)
+        return faults | estimate.faults if faults else estimate.faults
+
+    def _interrupt(self, fault: Fault) -> None:
+        if fault is Fault.INTERNAL_ERROR:  # the exception may have left a stage half updated
+            self._start_stages()
+        if self._couch_check:
+            fault |= self._couch_check.fault
+        self.result = self._supervisor.interrupt(self._estimate, fault)
+
+    def _follow_couch(self, couch: Couch | None) -> None:
+        if couch is None:
+            return
+        before, now = self._couch_mm or couch.position_mm, couch.position_mm
+        if math.dist(before, now) > COUCH_JITTER_MM:
+            self._shift((now[0] - before[0], now[1] - before[1], now[2] - before[2]))
+            before = now
+        self._couch_mm = before
+
+    def _shift(self, shift_mm: Vector) -> None:
+        self.shifts_mm.append(shift_mm)
+        if self._expected_mm is None:
+            return  # nothing has been seen that the shift could make wrong
+        x, y, z = self._expected_mm
+        self._expected_mm = x + shift_mm[0], y + shift_mm[1], z + shift_mm[2]
+        self._motion.shift(shift_mm)
+        if self._finder:
+            self._finder.shift(shift_mm)
+        self._couch_check = self._couch_check or CouchCheck(self._recent.resting(), self._breath_hold)
+        self._couch_check.add_shift(shift_mm)
+        self._recent.clear()
+        self._supervisor.gate.require_resume()
+        self._interrupt(Fault.COUCH_UNCONFIRMED)
+
+    @property
+    def couch_in_frames(self) -> bool:
+        return self._couch_mm is not None
+
+    @property
+    def awaiting_resume(self) -> bool:
+        return self._supervisor.gate.awaiting_resume
+
+    def resting(self) -> Resting | None:
+        return self._recent.resting()
+
+    def arc_needed_deg(self) -> float:
+        check = self._couch_check
+        return max(self._estimate.arc_needed_deg, check.arc_needed_deg() if check else 0.0)
+
+
+def _is_finite(estimate: Estimate) -> bool:
+    vectors = (*(estimate.position_mm or ()), *(estimate.rotation_deg or ()), *(estimate.predicted_mm or ()))
+    return math.isfinite(sum(vectors, estimate.error95_mm or 0.0))

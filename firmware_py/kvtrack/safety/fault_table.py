@@ -1,0 +1,175 @@
+"""What each fault does, how long it takes to clear, and what the operator is told.
+
+docs/troubleshooting.md is generated from this table.
+"""
+
+from enum import Enum
+from typing import NamedTuple
+
+from kvtrack.safety.faults import Fault
+
+
+class Consequence(Enum):
+    LOSE = "beam held, position withdrawn"
+    HOLD = "beam held"
+
+
+class FaultRule(NamedTuple):
+    consequence: Consequence
+    clear_s: float
+    """Good frames must span this long. Any value above zero asks for at least two."""
+    meaning: str
+    action: str
+
+
+_LOSE, _HOLD = Consequence.LOSE, Consequence.HOLD
+_TWO_FRAMES = 0.01
+
+FAULT_TABLE: dict[Fault, FaultRule] = {
+    Fault.LOW_SCORE: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "The markers are too faint to be sure of.",
+        "Raise the kV exposure or, with kV only, turn the gantry to a thinner view.",
+    ),
+    Fault.TOO_FEW_MARKERS: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "Too few of the plan's markers are in view.",
+        "Open the kV blades and check the set-up. Exclude a marker that is known to be gone.",
+    ),
+    Fault.SPACING_OFF_PLAN: FaultRule(
+        _LOSE,
+        0.3,
+        "The markers do not lie as the plan says.",
+        "Check that this is the patient's plan. Exclude a marker that has migrated.",
+    ),
+    Fault.IMPLAUSIBLE_JUMP: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "The markers moved further between two frames than a tumour can.",
+        "Keep kV on: a real move is followed once the next frames agree with it.",
+    ),
+    Fault.BLANK_IMAGE: FaultRule(
+        _LOSE,
+        0.15,
+        "The image has no signal around the target.",
+        "Check that kV is on, the blades are open and the panel is out.",
+    ),
+    Fault.SATURATED_IMAGE: FaultRule(
+        _LOSE,
+        0.15,
+        "The panel is saturated around the target.",
+        "Lower the kV exposure.",
+    ),
+    Fault.FROZEN_IMAGE: FaultRule(
+        _LOSE,
+        0.3,
+        "The same image came twice.",
+        "Stop and restart the kV acquisition; if it recurs, restart the frame grabber.",
+    ),
+    Fault.EXPOSURE_DROP: FaultRule(
+        _LOSE,
+        0.15,
+        "The exposure fell suddenly, so the panel may show ghosts of earlier frames.",
+        "Keep kV on at a steady exposure.",
+    ),
+    Fault.MISSING_ANGLE: FaultRule(
+        _LOSE,
+        0.15,
+        "A frame came with no gantry angle.",
+        "Check the angle feed, or that the imager writes its frame list during the scan.",
+    ),
+    Fault.GANTRY_SPEED: FaultRule(
+        _LOSE,
+        0.3,
+        "The gantry angle changed faster than a gantry turns.",
+        "Check the source of the angles, then stop and restart the kV acquisition.",
+    ),
+    Fault.TIME_BACKWARDS: FaultRule(
+        _LOSE,
+        0.3,
+        "A frame is no newer than the one before it.",
+        "Check that nothing copies old frames in. Stop kV for five seconds and restart it.",
+    ),
+    Fault.FRAMES_STOPPED: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "No frames are arriving. This is normal between acquisitions.",
+        "Start kV imaging.",
+    ),
+    Fault.FRAMES_LAGGING: FaultRule(
+        _LOSE,
+        0.5,
+        "Frames arrive later and later after their exposure.",
+        "Check the network and the imaging workstation's load, then start a new kV acquisition.",
+    ),
+    Fault.UNREADABLE_FRAME: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "A frame could not be read.",
+        "The log gives the cause. Try the file with `kvtrack inspect`.",
+    ),
+    Fault.IMAGER_UNAVAILABLE: FaultRule(
+        _LOSE,
+        0.3,
+        "The imager or its folder cannot be reached.",
+        "Restore the network share or the frame grabber; kvtrack keeps trying.",
+    ),
+    Fault.MISSED_DEADLINE: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "A frame's result was not ready within the budget.",
+        "If it recurs, close other programs on this host and run `kvtrack bench`.",
+    ),
+    Fault.OUTPUT_FAILED: FaultRule(
+        _HOLD,
+        0.3,
+        "An output is unplugged, stalled or too slow, or nothing listens at its address.",
+        "Check the cable and the receiver; the log names the output. kvtrack reopens it.",
+    ),
+    Fault.RECORDER_FAILED: FaultRule(
+        _HOLD,
+        0.3,
+        "The record cannot be written.",
+        "Free space on the record disk; kvtrack keeps trying.",
+    ),
+    Fault.INTERNAL_ERROR: FaultRule(
+        _LOSE,
+        1.0,
+        "A software error made kvtrack forget what it had learned.",
+        "With kV only, turn the gantry until it tracks again. Report the error with the log and the record.",
+    ),
+    Fault.NO_PLAN: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "No plan is loaded.",
+        "Load the patient's plan.",
+    ),
+    Fault.COUCH_UNCONFIRMED: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "The images have not yet confirmed the couch shift.",
+        "Turn kV on. If status asks for more arc, turn the gantry that far with kV only.",
+    ),
+    Fault.COUCH_MISMATCH: FaultRule(
+        _LOSE,
+        0.3,
+        "The target did not move as the couch shift says.",
+        "Check the couch against what was entered. Correct it, or turn the gantry with kV only as far as status asks.",
+    ),
+    Fault.COUCH_ROTATED: FaultRule(
+        _LOSE,
+        0.3,
+        "The couch is turned further than a set-up correction, so the plan's layout does not apply.",
+        "Return the couch rotation to zero.",
+    ),
+    Fault.SHUTTING_DOWN: FaultRule(
+        _LOSE,
+        _TWO_FRAMES,
+        "The service is stopping.",
+        "Start it again.",
+    ),
+}
+
+LOSING_FAULTS = Fault(sum(fault for fault, rule in FAULT_TABLE.items() if rule.consequence is _LOSE))

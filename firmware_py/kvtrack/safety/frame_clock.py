@@ -1,0 +1,95 @@
+"""Checks each frame's time and angle against those before it, and keeps one clock for the whole fraction."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from kvtrack.frame import Exposure
+from kvtrack.geometry import turn_deg
+from kvtrack.safety.faults import NO_FAULT, Fault
+from kvtrack.settings import Number, Settings
+
+PAUSE_S = 2.0
+"""After this long without frames the gantry may stand anywhere."""
+UNKNOWN_PAUSE_S = 60.0
+"""Assumed between acquisitions when neither clock tells."""
+ANGLE_SLACK_DEG = 3.0
+"""Some linacs report one angle for several frames and then catch up."""
+CLOCK_DRIFT = 2e-4
+"""How much slower than the host's the imager's clock may run."""
+LEAST_STEP_S = 1e-3
+
+
+class TimingSettings(Settings):
+    budget_ms: Annotated[Number, Field(ge=1, le=500)] = 50.0
+    max_lag_ms: Annotated[Number, Field(ge=20, le=1000)] = 300.0
+    max_gantry_deg_per_s: Annotated[Number, Field(gt=0, le=100)] = 12.0
+    idle_expiry_min: Annotated[Number, Field(gt=0, le=240)] = 30.0
+
+
+class FrameClock:
+    def __init__(self, settings: TimingSettings) -> None:
+        self._settings = settings
+        self.time_s = 0.0
+        """Of the latest good frame. Always increases, whatever the imager's clock does."""
+        self._offset_s = 0.0
+        self._good: Exposure | None = None
+        self._good_arrived_s: float | None = None
+        self._previous: Exposure | None = None
+        self._previous_arrived_s: float | None = None
+        self._least_delay_s = 0.0
+        self._stepped_back = False
+
+    def check(self, exposure: Exposure, arrived_s: float | None) -> Fault:
+        """What is wrong with a frame's time or angle. `arrived_s` is on the host's clock; None offline."""
+        good, previous = self._good, self._previous
+        if good is None or previous is None or self._starts_acquisition(exposure, arrived_s):
+            return NO_FAULT
+        step_s = exposure.time_s - previous.time_s
+        if step_s <= 0:
+            return Fault.TIME_BACKWARDS
+        if arrived_s is not None and self._lag_s(exposure, arrived_s) > self._settings.max_lag_ms / 1000:
+            return Fault.FRAMES_LAGGING
+        reach_deg = self._settings.max_gantry_deg_per_s * abs(exposure.time_s - good.time_s) + ANGLE_SLACK_DEG
+        if step_s < PAUSE_S and abs(turn_deg(good.view.kv_angle_deg, exposure.view.kv_angle_deg)) > reach_deg:
+            return Fault.GANTRY_SPEED
+        return NO_FAULT
+
+    def advance(self, exposure: Exposure, arrived_s: float | None) -> Fault:
+        """Like `check`, and moves the clock on."""
+        faults = self.check(exposure, arrived_s)
+        if faults:
+            self._stepped_back |= faults is Fault.TIME_BACKWARDS
+        else:
+            self._accept(exposure, arrived_s)
+        self._previous, self._previous_arrived_s = exposure, arrived_s
+        return faults
+
+    def _accept(self, exposure: Exposure, arrived_s: float | None) -> None:
+        afresh = self._starts_acquisition(exposure, arrived_s)
+        if self._good is not None:
+            step_s = exposure.time_s - self._good.time_s
+            if afresh and arrived_s is not None and self._good_arrived_s is not None:
+                self._offset_s = self.time_s + max(arrived_s - self._good_arrived_s, LEAST_STEP_S) - exposure.time_s
+            elif step_s <= 0:
+                self._offset_s = self.time_s + UNKNOWN_PAUSE_S - exposure.time_s
+        if arrived_s is not None:
+            delay_s = arrived_s - exposure.time_s
+            self._least_delay_s = delay_s if afresh else delay_s - max(self._lag_s(exposure, arrived_s), 0.0)
+        self._stepped_back = False
+        self._good, self._good_arrived_s = exposure, arrived_s
+        self.time_s = exposure.time_s + self._offset_s
+
+    def _lag_s(self, exposure: Exposure, arrived_s: float) -> float:
+        """How much later this frame came than the promptest of its acquisition."""
+        drift_s = CLOCK_DRIFT * (arrived_s - (self._good_arrived_s or arrived_s))
+        return arrived_s - exposure.time_s - self._least_delay_s - drift_s
+
+    def _starts_acquisition(self, exposure: Exposure, arrived_s: float | None) -> bool:
+        previous = self._previous
+        if previous is None or exposure.acquisition != previous.acquisition:
+            return True
+        if arrived_s is None or self._previous_arrived_s is None or arrived_s - self._previous_arrived_s < PAUSE_S:
+            return False
+        # A pause alone proves nothing: frames held up on the network also come after one.
+        return self._stepped_back or exposure.time_s <= previous.time_s

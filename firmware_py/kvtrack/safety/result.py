@@ -1,0 +1,81 @@
+"""What the core concludes from each event, and what the operator is told about it."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from kvtrack.frame import Estimate, Exposure
+from kvtrack.safety.fault_table import FAULT_TABLE, LOSING_FAULTS
+from kvtrack.safety.faults import Fault
+
+
+class State(IntEnum):
+    """Only TRACKING vouches for the position. The values are wire codes."""
+
+    SEARCHING = 0
+    LEARNING = 1
+    TRACKING = 2
+    LOST = 3
+
+
+class Hold(IntEnum):
+    """Why the beam is held. The values are wire codes."""
+
+    NONE = 0
+    FAULT = 1
+    NOT_TRACKING = 2
+    UNCERTAIN = 3
+    OUTSIDE_GATE = 4
+    ROTATION = 5
+    AWAITING_RESUME = 6
+
+
+HOLD_ADVICE: dict[Hold, tuple[str, str]] = {
+    Hold.NOT_TRACKING: (
+        "The target's depth is still being learned.",
+        "With kV only, turn the gantry as far as status asks.",
+    ),
+    Hold.UNCERTAIN: (
+        "The position is less certain than the gate allows.",
+        "With kV only, turn the gantry to see the target from another side.",
+    ),
+    Hold.OUTSIDE_GATE: (
+        "The target is outside the gate.",
+        "Wait for it to return, or apply the suggested couch shift.",
+    ),
+    Hold.ROTATION: (
+        "The target's rotation is outside the gate, or cannot be measured.",
+        "Check the set-up, and that at least three markers are in view.",
+    ),
+    Hold.AWAITING_RESUME: (
+        "The beam stays held after an excursion, a couch shift or a restart.",
+        "Check the patient, then resume.",
+    ),
+}
+
+
+@dataclass(slots=True)
+class Result:
+    exposure: Exposure | None
+    """Of the frame that this answers, if there is one."""
+    state: State
+    faults: Fault
+    hold: Hold
+    estimate: Estimate
+    in_grace: bool = False
+    """The beam is permitted although the target is outside the gate: the warning before a hold."""
+
+    def held_for(self, faults: Fault) -> "Result":
+        """This result with more faults, found after it was made."""
+        state = state_when_lost(self.estimate) if faults & LOSING_FAULTS else self.state
+        return replace(self, state=state, faults=self.faults | faults, hold=Hold.FAULT, in_grace=False)
+
+
+def state_when_lost(estimate: Estimate) -> State:
+    return State.SEARCHING if estimate.position_mm is None else State.LOST
+
+
+def advice(hold: Hold, faults: Fault) -> list[tuple[str, str]]:
+    """Each cause of a hold, in words, with what to do about it."""
+    if faults:
+        return [(FAULT_TABLE[fault].meaning, FAULT_TABLE[fault].action) for fault in faults]
+    return [HOLD_ADVICE[hold]] if hold in HOLD_ADVICE else []

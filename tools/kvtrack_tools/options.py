@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder for the results; made if missing.")]
+Site = Annotated[
+    Path | None,
+    typer.Option(
+        "--site", metavar="SITE.yaml", help="Site file whose imager, markers, motion and gate settings apply."
+    ),
+]
+Method = Annotated[
+    str | None, typer.Option("--method", metavar="NAME", help="blend (default), g-pdf, kalman, idc or a-pdf.")
+]
+Tracker = Annotated[str | None, typer.Option("--tracker", metavar="NAME", help="joint (default) or mean-shift.")]
+PredictMs = Annotated[
+    float | None, typer.Option("--predict-ms", metavar="N", help="Also predict the position this far ahead, 0 to 1000.")
+]
