@@ -51,7 +51,7 @@ class SiteSections(CoreSettings):
     mode: Mode | None = None
     imager: dict[str, Any] | None = None
     plan: LocalPath | None = None
-    outputs: list[dict[str, Any]] = []
+    outputs: list[dict[str, Any]] = Field(default_factory=list)
     record: RecordSettings | None = None
     control_socket: LocalPath | None = None
 
