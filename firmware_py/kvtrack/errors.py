@@ -3,8 +3,10 @@
 import re
 from os import PathLike
 
-# Elekta keeps each patient's images under patient_<ID>/.
-_PATIENT_FOLDER = re.compile(r"(?i)(?<![a-z])patient_[^/\\]+(?=[/\\])|(?<![a-z])patient_[^/\\.]+$")
+# Elekta keeps each patient's images under patient_<ID>/. A file such as patient_plan.yaml is not such a folder.
+_PATIENT_FOLDER = re.compile(r"(?i)(?<![a-z])patient_(?:[^/\\]+(?=[/\\])|(?![^/\\]*\.[a-z]{3,5}\b)[^/\\]+$)")
+# Planning systems export RS.<ID>.<label>.dcm, unless they name the file by its UID.
+_EXPORTED_NAME = re.compile(r"(?i)\b(R[ISP]\.)(?![12]\.\d+\.)[^./\\]+(?=\.[^/\\]{0,200}dcm\b)")
 
 
 def is_patient_folder(name: str) -> bool:
@@ -13,7 +15,12 @@ def is_patient_folder(name: str) -> bool:
 
 def without_patient_id(text: str | PathLike[str]) -> str:
     """A path, or a message that holds one, as it may be logged or shown."""
-    return _PATIENT_FOLDER.sub("patient_***", str(text))
+    return _EXPORTED_NAME.sub(r"\1***", _PATIENT_FOLDER.sub("patient_***", str(text)))
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would act on."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 class InputError(Exception):
@@ -24,4 +31,4 @@ class InputError(Exception):
 
     def __str__(self) -> str:
         source, cause, place = self.args
-        return f"{source}, {place}: {cause}" if place else f"{source}: {cause}"
+        return printable(f"{source}, {place}: {cause}" if place else f"{source}: {cause}")

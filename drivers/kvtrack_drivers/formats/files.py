@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.errors import InputError
+from kvtrack.errors import InputError, printable, without_patient_id
 from kvtrack.frame import Counts
 
 MAX_SIDE_PIXELS = 4096
@@ -99,6 +99,11 @@ class Plain(NamedTuple):
         if self.brightest is not None:
             np.subtract(self.brightest, pixels, out=pixels)
         return pixels
+
+
+def frame_name(path: Path) -> str:
+    """What logs and records may call the frames of a file."""
+    return printable(without_patient_id(path.name))
 
 
 def natural_order(name: str) -> list[str | int]:

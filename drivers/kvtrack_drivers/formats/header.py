@@ -42,6 +42,7 @@ class Header:
     offset_u_mm: float = 0.0
     offset_v_mm: float = 0.0
     """The panel's middle, from where the isocentre projects."""
+    offset_known: bool = False
     mirror: Mirror = "none"
     couch: Couch | None = None
     series: Any = None
@@ -64,8 +65,12 @@ class Header:
             because = f"the sign of {field_name} is unconfirmed"
             self.offset_v_mm += stored_mm * (self.need("panel_lng_sign", site.panel_lng_sign, because) or 0)
 
+    def set_offset(self, u_mm: float, v_mm: float) -> None:
+        self.offset_u_mm, self.offset_v_mm, self.offset_known = u_mm, v_mm, True
+
     def use_site_offset(self, site: Conventions, because: str) -> None:
-        self.offset_u_mm, self.offset_v_mm = self.need("panel_offset_mm", site.panel_offset_mm, because) or (0.0, 0.0)
+        if offset_mm := self.need("panel_offset_mm", site.panel_offset_mm, because):
+            self.set_offset(*offset_mm)
 
     def settings_wanted(self) -> str:
         wanted = "; ".join(f"`{key}` ({because})" for key, because in self.unset.items())
@@ -77,7 +82,11 @@ class Header:
             return LostFrame(Fault.UNREADABLE_FRAME, self.settings_wanted(), name)
         if self.kv_angle_deg is None:
             return LostFrame(Fault.MISSING_ANGLE, self.why_no_angle, name)
-        cause = self.unusable or self._implausible() or ("the file gives no time" if self.time_s is None else "")
+        cause = self.unusable or self._implausible()
+        if not cause and not self.offset_known:
+            cause = "the panel's position is not set"
+        if not cause and self.time_s is None:
+            cause = "the file gives no time"
         return LostFrame(Fault.UNREADABLE_FRAME, cause, name) if cause else None
 
     def _implausible(self) -> str:

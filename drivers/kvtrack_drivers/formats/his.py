@@ -34,7 +34,8 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
         header = Header(columns, rows, site.full_scale or _FULL_SCALE, read_pixels, mirror=site.mirror or "none")
         header.sad_mm, header.sdd_mm = site.sad_mm or SAD_MM, site.sdd_mm or SDD_MM
         header.pitch_mm = site.pitch_mm or PANEL_MM / columns
-        header.offset_u_mm, header.offset_v_mm = site.panel_offset_mm or (0.0, 0.0)
+        if site.panel_offset_mm:
+            header.set_offset(*site.panel_offset_mm)
         header.number = int(prefix[0]) + k if prefix else k + 1 if count > 1 else None
         header.series = path.name[prefix.end() :].lower() if prefix else path.name
         headers.append(header)
@@ -61,12 +62,8 @@ def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
             header.why_no_angle = f"{FILE_NAME} has no GantryAngle for Seq {header.number}"
             if (gantry_deg := plausible_angle(entry.gantry_deg)) is not None:
                 header.kv_angle_deg = kv_source_angle_deg(gantry_deg, site.angle_is or "mv-gantry", "elekta")
-            if site.panel_offset_mm:
-                continue
-            if entry.u_centre_mm is None or entry.v_centre_mm is None:
-                header.unusable = f"{FILE_NAME} has no UCentre or VCentre for Seq {header.number}"
-            else:
-                header.offset_u_mm, header.offset_v_mm = -entry.u_centre_mm, entry.v_centre_mm
+            if not site.panel_offset_mm and entry.u_centre_mm is not None and entry.v_centre_mm is not None:
+                header.set_offset(-entry.u_centre_mm, entry.v_centre_mm)
 
 
 @lru_cache(maxsize=2)

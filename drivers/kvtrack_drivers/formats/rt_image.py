@@ -13,12 +13,11 @@ from pydicom.valuerep import DT
 from kvtrack.frame import Couch
 from kvtrack.geometry import turn_deg
 from kvtrack_drivers.formats.conventions import VENDORS, Conventions, kv_source_angle_deg
-from kvtrack_drivers.formats.dicom import number, numbers, parsing
+from kvtrack_drivers.formats.dicom import UNDEFINED_LENGTH, number, numbers, parsing
 from kvtrack_drivers.formats.files import MAX_FRAMES, Cursor, Malformed, Plain, check_image_size
 from kvtrack_drivers.formats.header import Header, plausible_angle
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
-_UNDEFINED_LENGTH = 0xFFFFFFFF
 _UPRIGHT = [1.0, 0.0, 0.0, 0.0, -1.0, 0.0]
 _MAX_RECEPTOR_ANGLE_DEG = 0.2
 
@@ -52,7 +51,7 @@ def _stored_frames(cursor: Cursor, image: Dataset, count: int, site: Conventions
     group, element, kind = cursor.unpack("<2H4s", "pixels")
     explicit = kind in (b"OW\0\0", b"OB\0\0")
     length = cursor.unpack("<I", "pixels")[0] if explicit else int.from_bytes(kind, "little")
-    if (group, element) != _PIXEL_DATA or length == _UNDEFINED_LENGTH:
+    if (group, element) != _PIXEL_DATA or length == UNDEFINED_LENGTH:
         raise Malformed("only uncompressed little-endian pixels are read; export it uncompressed")
     columns, rows, bits = int(image.Columns), int(image.Rows), int(image.BitsAllocated)
     check_image_size(columns, rows)
@@ -102,8 +101,10 @@ def _set_geometry(header: Header, image: Dataset, site: Conventions) -> None:
     if site.panel_offset_mm or len(first_mm) != 2 or len(receptor_mm) != 3:
         header.use_site_offset(site, "RTImagePosition or XRayImageReceptorTranslation is absent")
     elif header.pitch_mm:
-        header.offset_u_mm = receptor_mm[0] + first_mm[0] + header.pitch_mm * (header.columns - 1) / 2
-        header.offset_v_mm = receptor_mm[1] + first_mm[1] - header.pitch_mm * (header.rows - 1) / 2
+        header.set_offset(
+            receptor_mm[0] + first_mm[0] + header.pitch_mm * (header.columns - 1) / 2,
+            receptor_mm[1] + first_mm[1] - header.pitch_mm * (header.rows - 1) / 2,
+        )
 
 
 def _set_times(headers: list[Header], image: Dataset) -> None:

@@ -8,7 +8,7 @@ from kvtrack.frame import Frame, LostFrame
 from kvtrack.ports import Vendor
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import VENDORS, Conventions
-from kvtrack_drivers.formats.files import reading
+from kvtrack_drivers.formats.files import frame_name, reading
 from kvtrack_drivers.formats.scan_index import StoredFrame, index_scan
 from kvtrack_drivers.imagers.flex import FlexCorrection
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
@@ -29,7 +29,7 @@ class Scan:
 
     def __getitem__(self, k: int) -> Frame | LostFrame:
         stored = self._frames[k]
-        name, error = stored.path.name, stored.error
+        name, error = frame_name(stored.path), stored.error
         if stored.header:
             try:
                 with reading(stored.path) as file:

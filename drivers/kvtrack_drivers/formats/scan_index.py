@@ -9,7 +9,7 @@ from typing import Any
 
 from kvtrack.errors import InputError
 from kvtrack_drivers.formats.conventions import Conventions
-from kvtrack_drivers.formats.files import MAX_FRAMES, reading
+from kvtrack_drivers.formats.files import MAX_FRAMES, frame_name, reading
 from kvtrack_drivers.formats.header import Header
 from kvtrack_drivers.formats.registry import Format
 from kvtrack_drivers.formats.scan_files import find_frame_files
@@ -79,7 +79,9 @@ def _refuse_shared_numbers(frames: list[StoredFrame]) -> None:
         if frame.header and frame.header.number is not None:
             owner = owners.setdefault(frame.header.number, frame.path)
             if owner != frame.path:
-                raise InputError(frame.path, f"frame {frame.header.number} is also in {owner.name}; remove one of them")
+                raise InputError(
+                    frame.path, f"frame {frame.header.number} is also in {frame_name(owner)}; remove one of them"
+                )
 
 
 def _by_series(frames: list[StoredFrame]) -> list[list[StoredFrame]]:

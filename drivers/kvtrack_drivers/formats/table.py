@@ -47,6 +47,12 @@ def is_number(cell: str) -> bool:
     return _number(cell, ".") is not None or _number(cell, ",") is not None
 
 
+def mostly_numbers(cells: list[str]) -> bool:
+    """Starts a table with no header. A first row with a typing error is then refused, not skipped as a title."""
+    filled = [cell for cell in cells if cell]
+    return len(filled) >= 3 and 2 * sum(map(is_number, filled)) > len(filled)
+
+
 def _number(cell: str, decimal_mark: str) -> float | None:
     if _GROUPED[decimal_mark].fullmatch(cell):
         cell = re.sub(rf"[^-\d{decimal_mark}]", "", cell)
@@ -108,6 +114,21 @@ class Table:
                 row, column = divmod(k, len(columns))
                 raise self.refuse(rows[row], cause, list(columns)[column])
         return values.reshape(len(rows), len(columns))
+
+    @property
+    def width(self) -> int:
+        return sum(map(bool, self.rows[0].cells))
+
+    def full_rows(self, names: tuple[str, ...]) -> Floats:
+        """A table with no header, in which every row holds exactly these numbers."""
+        for row in self.rows:
+            if (count := sum(map(bool, row.cells))) != len(names):
+                raise self.refuse(row, f"{count} values, but expected {len(names)}: {', '.join(names)}")
+        filled = [k for k, cell in enumerate(self.rows[0].cells) if cell]
+        values = self.numbers(self.rows, dict(zip(names, filled, strict=True)))
+        for k, column in np.argwhere(np.isnan(values))[:1]:
+            raise self.refuse(self.rows[k], "empty", names[column])
+        return values
 
     @staticmethod
     def _decimal_mark(cells: list[str]) -> str | None:

@@ -8,7 +8,7 @@ from scipy.interpolate import CubicSpline
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
-from kvtrack_drivers.formats.table import Table, is_number
+from kvtrack_drivers.formats.table import Table, mostly_numbers
 
 _HEXAMOTION_STEP_S = 0.02
 _HEXAMOTION_COLUMNS = ("x", "y", "z")
@@ -31,22 +31,14 @@ class Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    table = Table(path, _is_sample, "row of 7 numbers (robot), or of 3 after the line `trajectory` (HexaMotion)")
+    table = Table(path, mostly_numbers, "row of 7 numbers (robot), or of 3 after the line `trajectory` (HexaMotion)")
     rows = table.rows
-    filled = [k for k, cell in enumerate(rows[0].cells) if cell]
-    hexamotion = any(re.fullmatch(r"\W*trajectory\W*", title.lower()) for title in table.titles)
-    names = _HEXAMOTION_COLUMNS if hexamotion else _ROBOT_COLUMNS
+    hexamotion = any(re.match(r"\W*trajectory\W*$", title.lower()) for title in table.titles)
+    if table.width == 3 and not hexamotion:
+        raise table.refuse(rows[0], "3 numbers, but no line `trajectory` above them to mark a HexaMotion trace")
     # A robot trace may leave out its rotations.
-    if len(filled) != len(names) and (hexamotion or len(filled) != 4):
-        expected = "3 in a HexaMotion trace" if hexamotion else "7 (or the first line `trajectory` for HexaMotion)"
-        raise table.refuse(rows[0], f"{len(filled)} numbers, but expected {expected}")
-    columns = dict(zip(names, filled, strict=False))
-    values = table.numbers(rows, columns)
-    for row in rows:
-        if sum(map(bool, row.cells)) > len(columns):
-            raise table.refuse(row, f"more than the {len(columns)} numbers of the first row")
-    for k, column in np.argwhere(np.isnan(values))[:1]:
-        raise table.refuse(rows[k], "empty", names[column])
+    names = _HEXAMOTION_COLUMNS if hexamotion else _ROBOT_COLUMNS[:4] if table.width == 4 else _ROBOT_COLUMNS
+    values = table.full_rows(names)
     if len(rows) < 2:
         raise InputError(path, "a trace needs at least two rows")
 
@@ -56,15 +48,9 @@ def read_trace(path: Path) -> Trace:
         pose[:, :3] = values * (-1.0, 1.0, 1.0)  # the platform's x runs to the patient's right
     else:
         time_s = values[:, 0] - values[0, 0]
-        pose[:, : len(columns) - 1] = values[:, 1:]
+        pose[:, : len(names) - 1] = values[:, 1:]
     for k in np.flatnonzero(np.diff(time_s) < 1e-6)[:1]:
         raise table.refuse(rows[k + 1], "not later than the row before", "time")
     for k in np.flatnonzero(np.abs(pose).max(axis=1) > _MAX_POSE)[:1]:
         raise table.refuse(rows[k], f"a move of more than {_MAX_POSE:g} mm or degrees")
     return Trace(time_s, pose)
-
-
-def _is_sample(cells: list[str]) -> bool:
-    """Mostly numbers, so that a first row with a typing error is refused rather than skipped as a title."""
-    filled = [cell for cell in cells if cell]
-    return len(filled) >= 3 and 2 * sum(map(is_number, filled)) > len(filled)

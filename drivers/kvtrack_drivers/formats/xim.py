@@ -129,10 +129,8 @@ def _set_panel(header: Header, properties: Properties, site: Conventions) -> Non
     if not math.isclose(header.pitch_mm or 0.0, _mm(properties, "PixelHeight") or 0.0, rel_tol=1e-4):
         header.unusable = "PixelWidth and PixelHeight differ"
     lateral_mm, longitudinal_mm = _mm(properties, "KVDetectorLat"), _mm(properties, "KVDetectorLng")
-    if lateral_mm is None or longitudinal_mm is None:
-        header.unusable = "KVDetectorLat or KVDetectorLng is not set"
-    else:
-        header.offset_u_mm = lateral_mm
+    if lateral_mm is not None and longitudinal_mm is not None:
+        header.set_offset(lateral_mm, 0.0)
         header.add_panel_lng(longitudinal_mm, site, "KVDetectorLng")
 
 

@@ -13,7 +13,7 @@ from kvtrack.frame import Counts, LostFrame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import kv_source_angle_deg
-from kvtrack_drivers.formats.files import Malformed, reading
+from kvtrack_drivers.formats.files import Malformed, frame_name, reading
 from kvtrack_drivers.formats.header import Header
 from kvtrack_drivers.formats.registry import Format
 from kvtrack_drivers.imagers.angle_feed import AngleHistory
@@ -134,7 +134,7 @@ class LiveFrames:
             return None
         self._set_clock(waiting, header)
         self._flex.apply(header, self._acquisition)
-        return Arrival(header.frame(pixels, waiting.path.name, self._acquisition), waiting.not_whole_s)
+        return Arrival(header.frame(pixels, frame_name(waiting.path), self._acquisition), waiting.not_whole_s)
 
     def _add_angle(self, waiting: _Waiting, header: Header) -> None:
         if self._angles and self._settings.angle_feed:
@@ -174,7 +174,7 @@ class LiveFrames:
 
 
 def _lost(waiting: _Waiting, fault: Fault, cause: str) -> Arrival:
-    return Arrival(LostFrame(fault, cause, waiting.path.name), time.monotonic())
+    return Arrival(LostFrame(fault, cause, frame_name(waiting.path)), time.monotonic())
 
 
 def _written_s(file: NewFile) -> float:

@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    path: Annotated[Path, typer.Argument(help="A scan's folder, or one frame file.")],
+    site: Annotated[Path | None, typer.Option(help="A site file, for the signs and units that the files lack.")] = None,
+    picture: Annotated[
+        Path | None, typer.Option(help="The PNG to write. Default: inspect.png, numbered if that exists.")
+    ] = None,
+) -> None:
+    """Show what kvtrack understands of a scan: format, frames, angles, geometry and a picture."""
+    from kvtrack.errors import without_patient_id
+    from kvtrack_drivers.formats.conventions import Conventions
+    from kvtrack_drivers.formats.scan_index import index_scan
+    from kvtrack_drivers.imagers.folder_settings import read_folder_settings
+    from kvtrack_tools.commissioning.scan_picture import save_picture
+    from kvtrack_tools.commissioning.scan_summary import Survey
+
+    survey = Survey(path, index_scan(path, read_folder_settings(site) if site else Conventions()))
+    for name, value in survey.lines():
+        print(f"{name:<18}{value}")
+    print(f"{'Picture':<18}{without_patient_id(save_picture(survey, picture))}")

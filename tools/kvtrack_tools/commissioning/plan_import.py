@@ -1,0 +1,71 @@
+"""From a planning system's files to a plan file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from kvtrack.errors import InputError, without_patient_id
+from kvtrack.plan import PATIENT_SIGNS, Marker, PatientPosition, Plan
+from kvtrack.settings import validate
+from kvtrack_drivers.formats.centroid_file import read_centroids
+from kvtrack_drivers.formats.dicom_export import Choice, looks_like_dicom, read_export
+from kvtrack_drivers.formats.planned_markers import PlannedMarkers
+
+
+class Request(NamedTuple):
+    marker: Mapping[str, Any]
+    """A plan's marker, without its position."""
+    rois: list[str]
+    beams: list[str]
+    patient_position: str | None
+    label: str
+
+
+def import_plan(sources: list[Path], out: Path, request: Request) -> str:
+    """Writes the plan, and returns what the user should check."""
+    if out.exists():
+        raise InputError(out, "already exists; choose another name or remove it")
+    marker = validate(Marker, {"position_mm": (0, 0, 0), **request.marker}, Path("the marker options"))
+    planned = _read(sources, request, max(marker.diameter_mm, marker.length_mm or 0.0))
+    position = _patient_position(planned, request, sources[0])
+    positions_mm = [[round(x, 2) + 0.0 for x in point] for point in planned.room_positions_mm(position)]
+    content = {
+        **({"label": request.label} if request.label else {}),
+        "patient_position": position,
+        "markers": [{"position_mm": point, **request.marker} for point in positions_mm],
+    }
+    validate(Plan, content, sources[0], under="the imported plan")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with out.open("x", encoding="utf-8") as file:
+        yaml.safe_dump(content, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+    lines = [
+        f"Patient position {position}. Millimetres from the isocentre, in room axes:",
+        f"{'X':>12}{'Y':>9}{'Z':>9}",
+    ]
+    for k, (name, (x, y, z)) in enumerate(zip(planned.names, positions_mm, strict=True), 1):
+        lines.append(f"{k:>3}{x:9.2f}{y:9.2f}{z:9.2f}  {name}")
+    return "\n".join(
+        [*lines, *planned.notes, f"Wrote {without_patient_id(out)}. Check it against the planning system."]
+    )
+
+
+def _read(sources: list[Path], request: Request, marker_size_mm: float) -> PlannedMarkers:
+    if len(sources) > 1 or sources[0].is_dir() or looks_like_dicom(sources[0]):
+        return read_export(sources, Choice(request.rois, request.beams, marker_size_mm))
+    if request.rois or request.beams:
+        raise InputError(sources[0], "--roi and --beam are for DICOM, and this is not DICOM")
+    return read_centroids(sources[0])
+
+
+def _patient_position(planned: PlannedMarkers, request: Request, source: Path) -> PatientPosition:
+    stated = [
+        position for position in PATIENT_SIGNS if position in (planned.patient_position, request.patient_position)
+    ]
+    if not stated:
+        raise InputError(source, "does not say how the patient lies; give --patient-position, such as HFS")
+    if len(stated) > 1:
+        raise InputError(source, f"the RT Plan says {planned.patient_position}, not {request.patient_position}")
+    return stated[0]
