@@ -89,7 +89,7 @@ def _integrate(signal: Image, beam: Image, background: Image, lag: float) -> Non
     for r in range(signal.shape[0]):
         line, primary, scatter = signal[r], beam[r], background[r]
         for c in range(line.size):
-            line[c] = kept * line[c] + fresh * (primary[c] + scatter)
+            line[c] = kept * min(line[c], np.float32(FULL_SCALE)) + fresh * (primary[c] + scatter)
 
 
 @kernel

@@ -1,0 +1,130 @@
+import asyncio
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from kvtrack.errors import InputError
+from kvtrack.settings import load
+from kvtrack_drivers.imagers import simulated
+from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
+
+
+@pytest.fixture
+def play(monkeypatch):
+    """Runs the driver on a clock that moves only when someone sleeps, and gives (arrival in s, frame) pairs."""
+    clock = SimpleNamespace(now=1000.0)
+
+    async def sleep(seconds):
+        clock.now += max(seconds, 0)
+
+    class Finished:
+        async def wait(self):
+            pass
+
+    monkeypatch.setattr(simulated, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(simulated, "asyncio", SimpleNamespace(sleep=sleep, to_thread=asyncio.to_thread, Event=Finished))
+
+    def run(busy_s=0.0, **keys):
+        imager = SimulatedSettings(machine="varian-obi", columns=16, rows=16, **keys).build()
+
+        async def collect():
+            got = []
+            async for frame, arrived_s in imager.frames():
+                got.append((arrived_s - imager.started_s, frame))
+                await sleep(busy_s)
+            return got
+
+        return asyncio.run(collect())
+
+    return run
+
+
+def stamps(got):
+    return np.array([frame.exposure.time_s for _, frame in got])
+
+
+def delays(got):
+    return np.array([arrived_s for arrived_s, _ in got]) - stamps(got)
+
+
+def test_arcs_are_played_in_turn_each_as_an_acquisition(play):
+    first = {"start_deg": 359, "duration_s": 0.3, "pause_s": 5}
+    got = play(arcs=[first, {"speed_deg_s": -2, "rate_hz": 2, "duration_s": 1}])
+    assert stamps(got) == pytest.approx([0, 0.1, 0.2, 5.3, 5.8])
+    assert delays(got) == pytest.approx(0, abs=1e-9)
+    assert [frame.exposure.view.kv_angle_deg for _, frame in got] == pytest.approx([359, 359.6, 0.2, 0.8, 359.8])
+    assert [frame.exposure.acquisition for _, frame in got] == [0, 0, 0, 1, 1]
+
+
+def test_speed_and_delay_change_the_arrival_but_not_the_stamp(play):
+    got = play(arcs=[{"duration_s": 0.3}], speed=2, delay_ms=300)
+    assert stamps(got) == pytest.approx([0, 0.1, 0.2])
+    assert [arrived_s for arrived_s, _ in got] == pytest.approx([0.15, 0.2, 0.25])
+
+
+def test_a_slow_reader_gets_the_newest_frame(play):
+    got = play(arcs=[{"duration_s": 1}], busy_s=0.33)
+    assert stamps(got) == pytest.approx([0, 0.3, 0.6, 0.9])
+
+
+def test_frames_stop_and_come_back(play):
+    got = play(arcs=[{"duration_s": 1}], faults=[{"kind": "frames-stopped", "at_s": 0.15, "duration_s": 0.7}])
+    assert stamps(got) == pytest.approx([0, 0.1, 0.9])
+
+
+def test_frames_lag_more_and_more_and_then_catch_up(play):
+    got = play(arcs=[{"duration_s": 5}], faults=[{"kind": "frames-lagging", "at_s": 1, "duration_s": 3}])
+    lagging = (stamps(got) >= 1) & (stamps(got) < 4)
+    assert delays(got)[lagging] == pytest.approx(0.05 * np.arange(20))
+    assert delays(got)[~lagging] == pytest.approx(np.zeros(20), abs=1e-9)
+
+
+def test_on_the_real_clock_frames_are_never_early_and_the_end_is_silence():
+    settings = SimulatedSettings(arcs=[{"duration_s": 1}], speed=10, lag=0, motion="breathing")
+    imager = settings.build()
+    imager.warm_up()
+
+    async def collect():
+        frames, last_s = imager.frames(), 0
+        while last_s < 0.9:
+            frame, arrived_s = await anext(frames)
+            last_s = frame.exposure.time_s
+            assert arrived_s - imager.started_s > last_s / 10 - 0.002
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(frames), 0.05)
+        return frame
+
+    frame = asyncio.run(collect())
+    again = settings.scene().render(frame.exposure.time_s, frame.exposure.view.kv_angle_deg)
+    assert np.array_equal(frame.pixels, again.pixels)
+    assert (imager.vendor, imager.simulated) == ("elekta", True)
+
+
+def test_the_plan_is_found_beside_the_site_file(tmp_path):
+    (tmp_path / "ball.yaml").write_text("markers: [{position_mm: [1, 2, 3], shape: sphere, diameter_mm: 2}]")
+    (tmp_path / "imager.yaml").write_text("{driver: simulated, plan: ball.yaml, motion: static}")
+    assert load(SimulatedSettings, tmp_path / "imager.yaml").scene().posture(0).markers_mm.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sdd_mm: 1500", "sdd_mm of elekta-xvi is 1536"),
+        ("{machine: varian-obi, arcs: [{rate_hz: 16}]}", "rate_hz of varian-obi is at most 15"),
+        ("rows: 600", "only 512 columns and 512 rows"),
+        ("motion: {kind: breathing, period: 3}", "period: unknown key"),
+        ("faults: [{kind: fire}]", "faults > entry 1 > kind"),
+    ],
+)
+def test_what_the_machine_cannot_do_is_refused(tmp_path, text, message):
+    (tmp_path / "imager.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load(SimulatedSettings, tmp_path / "imager.yaml")
+
+
+def test_the_settings_import_no_numba():
+    code = "import sys, kvtrack_drivers.imagers.simulated_settings; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

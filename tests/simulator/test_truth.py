@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from kvtrack.errors import InputError
+from kvtrack.safety.faults import Fault
+from kvtrack_drivers.simulator.scene import Scene
+from kvtrack_drivers.simulator.settings import Injection, SceneSettings
+
+
+def small(**settings):
+    return Scene(SceneSettings(**{"motion": "static", "columns": 128, "rows": 128, "lag": 0.0} | settings))
+
+
+def path_mm(times_s, **motion):
+    scene = small(motion=motion)
+    return np.array([scene.displacement_mm(time_s) for time_s in times_s])
+
+
+def test_markers_turn_about_their_centroid_as_scipy_does():
+    scene = small(setup_error_mm=(1, 2, 3), rotation_deg=(10, -20, 30))
+    planned = scene.plan.positions_mm
+    turned = Rotation.from_euler("xyz", (10, -20, 30), degrees=True).apply(planned - planned.mean(0))
+    assert scene.posture(5).markers_mm == pytest.approx(turned + planned.mean(0) + (1, 2, 3))
+
+
+def test_plan_error_moves_the_markers_but_not_their_centroid():
+    scene = small(plan_error_mm=0.5)
+    off = scene.posture(0).markers_mm - scene.plan.positions_mm
+    assert 0.15 < off.std() < 0.8
+    assert off.mean(0) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_sinusoid_has_its_amplitude_and_period():
+    assert path_mm([0, 1.5, 4.5], kind="sinusoid", amplitude_mm=(1, 8, 0), period_s=6) == pytest.approx(
+        np.array([(0, 0, 0), (1, 8, 0), (-1, -8, 0)])
+    )
+
+
+def test_breathing_is_irregular_and_has_hysteresis():
+    _, si, ap = path_mm(np.arange(0, 200, 0.1), kind="breathing", drift_mm=0).T
+    inhales = np.flatnonzero((si[1:-1] < si[:-2]) & (si[1:-1] < si[2:]) & (si[1:-1] < -3)) + 1
+    periods_s = 0.1 * np.diff(inhales)
+    assert (periods_s.mean(), si[inhales].mean()) == pytest.approx((4, -10), rel=0.05)
+    assert 0.05 < periods_s.std() / 4 < 0.25
+    assert 0.05 < si[inhales].std() / 10 < 0.25
+    midway, falling = abs(si + 5) < 1, np.gradient(si) < 0
+    assert ap[midway & ~falling].mean() - ap[midway & falling].mean() > 1
+
+
+def test_breath_holds_are_still_and_near_the_plan():
+    times_s = np.arange(0, 41, 0.2)
+    si = path_mm(times_s, kind="breath-hold", drift_mm=0)[:, 1]
+    held = si[(times_s > 14) & (times_s < 39)]
+    assert np.ptp(held) < 1e-9
+    assert 0 < abs(held[0]) < 3
+    assert si[times_s < 12].max() == pytest.approx(16, abs=0.1)
+
+
+def test_the_prostate_drifts_and_comes_back_from_an_excursion():
+    before, during, after, late = path_mm([29, 37, 46, 2000], kind="prostate", excursion_at_s=30)
+    assert np.abs([before, after]).max() < 1
+    assert during == pytest.approx((0.5, 5, 6), abs=1)
+    assert late == pytest.approx((0.3, -1.2, -1.5), abs=0.6)
+
+
+def test_a_trace_is_played_from_its_start_time(tmp_path):
+    trace = tmp_path / "robot.txt"
+    trace.write_text("".join(f"{t} {t} {2 * t} 0 0 0 {t}\n" for t in range(5)))
+    scene = small(motion={"kind": "trace", "path": trace, "start_s": 10})
+    assert [scene.displacement_mm(time_s)[1] for time_s in (3, 11.5, 99)] == pytest.approx([0, 3, 8])
+    assert scene.posture(12).rotation_deg == pytest.approx((0, 0, 2))
+
+
+def test_only_reported_couch_moves_show_in_the_read_out():
+    scene = small(machine="varian-truebeam", couch_moves=[{"at_s": 5, "shift_mm": (1, 2, 3)}])
+    scene.move_couch(10, np.array([0, 5, 0]), reported=False)
+    assert [tuple(scene.displacement_mm(time_s)) for time_s in (4, 5, 10)] == [(0, 0, 0), (1, 2, 3), (1, 7, 3)]
+    assert [scene.render(time_s, 0).exposure.couch.position_mm for time_s in (4, 10)] == [(0, 0, 0), (1, 2, 3)]
+    assert small().render(0, 0).exposure.couch is None
+
+
+def before_during_after(kind, **more):
+    scene = small(faults=[Injection(kind=kind, at_s=1, duration_s=1, **more)])
+    return scene, *(scene.grab(time_s, 6 * time_s) for time_s in (0.8, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "lowest", "highest"), [("blank", 0, 0.015), ("exposure-drop", 0.09, 0.12), ("blade", 0.1, 0.2)]
+)
+def test_faults_that_darken_the_frame(kind, lowest, highest):
+    _, before, during, after = before_during_after(kind)
+    assert lowest <= np.median(during.pixels) / np.median(before.pixels) <= highest
+    assert np.median(after.pixels) == pytest.approx(np.median(before.pixels), rel=0.05)
+
+
+def test_a_saturated_frame_is_full_everywhere():
+    _, _, during, _ = before_during_after("saturated")
+    assert (during.pixels == during.full_scale).all()
+
+
+def test_a_panel_recovers_from_saturation_in_a_frame():
+    scene = small(lag=0.02, faults=[{"kind": "saturated", "duration_s": 0.1}])
+    scene.render(0, 0)
+    assert scene.render(0.2, 0).pixels.max() < 6000
+
+
+def test_a_frozen_frame_repeats_the_pixels_under_a_new_stamp():
+    _, before, during, after = before_during_after("frozen")
+    assert np.array_equal(during.pixels, before.pixels)
+    assert during.exposure.time_s == 1
+    assert not np.array_equal(after.pixels, before.pixels)
+
+
+@pytest.mark.parametrize(("kind", "gone"), [("marker-gone", [False, True, False]), ("all-markers-gone", [True] * 3)])
+def test_markers_that_are_gone_cast_no_shadow(kind, gone):
+    scene, _, during, _ = before_during_after(kind, marker=2)
+    healthy = small()
+    brighter = during.pixels / healthy.render(1, 6).pixels
+    spots = np.rint(63.5 + healthy.sightings(1, 6).uv_mm * (1, -1) / 0.8).astype(int)
+    assert [brighter[row, column] > 1.3 for column, row in spots] == gone
+    assert np.isnan(scene.sightings(1, 6).scores).tolist() == gone
+
+
+def test_a_jump_moves_the_truth_and_a_migration_does_not():
+    jumped, migrated = (before_during_after(kind, offset_mm=(0, 5, 0))[0] for kind in ("jump", "marker-migrated"))
+    assert (jumped.displacement_mm(1)[1], migrated.displacement_mm(1)[1]) == (5, 0)
+    assert (migrated.posture(1).markers_mm - migrated.plan.positions_mm)[:, 1] == pytest.approx([5, 0, 0])
+
+
+def test_faults_of_the_stamp():
+    _, before, during, after = before_during_after("gantry-speed")
+    assert (during.exposure.view.kv_angle_deg - before.exposure.view.kv_angle_deg) / 0.2 > 200
+    assert after.exposure.view.kv_angle_deg == 12
+    _, before, during, after = before_during_after("time-backwards")
+    assert during.exposure.time_s < before.exposure.time_s < after.exposure.time_s
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"), [("missing-angle", Fault.MISSING_ANGLE), ("unreadable", Fault.UNREADABLE_FRAME)]
+)
+def test_lost_frames_name_their_fault(kind, fault):
+    _, _, during, after = before_during_after(kind)
+    assert during.fault == fault
+    assert after.exposure.time_s == 2
+
+
+def test_a_fault_of_a_marker_that_the_plan_lacks_is_refused():
+    with pytest.raises(InputError, match="only 3 markers"):
+        small(faults=[{"kind": "marker-gone", "marker": 4}])
