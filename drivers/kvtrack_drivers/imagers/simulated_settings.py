@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from kvtrack.plan import Plan
 from kvtrack.settings import LocalPath, Number, load
 from kvtrack_drivers.imagers.settings import ImagerSettings
-from kvtrack_drivers.simulator.settings import MAX_EVENTS, Arc, SceneSettings
+from kvtrack_drivers.simulator.settings import MAX_EVENTS, Arc, SceneSettings, three_seeds
 
 if TYPE_CHECKING:
     from kvtrack_drivers.imagers.simulated import SimulatedImager
@@ -34,11 +34,14 @@ class SimulatedSettings(SceneSettings, ImagerSettings):
             raise ValueError(f"rate_hz of {self.machine} is at most {self.preset.highest_rate_hz:g}")
         return self
 
+    def true_plan(self) -> Plan:
+        return load(Plan, self.plan) if self.plan else three_seeds()
+
     def scene(self) -> "Scene":
         """The scene that the driver plays. A frame's `time_s` is this scene's time."""
         from kvtrack_drivers.simulator.scene import Scene
 
-        return Scene(self, load(Plan, self.plan) if self.plan else None)
+        return Scene(self, self.true_plan())
 
     def build(self) -> "SimulatedImager":
         from kvtrack_drivers.imagers.simulated import SimulatedImager

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from kvtrack.ports import Vendor
+from kvtrack_drivers.formats import conventions
 
 MachineName = Literal["elekta-xvi", "elekta-xvi-1024", "varian-obi", "varian-truebeam"]
 
@@ -11,7 +11,7 @@ FULL_SCALE = 65535
 
 
 class Machine(NamedTuple):
-    vendor: Vendor
+    files_as: conventions.Machine
     columns: int
     rows: int
     pitch_mm: float
@@ -25,8 +25,10 @@ class Machine(NamedTuple):
 
 
 MACHINES: dict[MachineName, Machine] = {
-    "elekta-xvi": Machine("elekta", 512, 512, 0.8, (1536.0, 1536.0), 5.5, 5.5, -115.0),
-    "elekta-xvi-1024": Machine("elekta", 1024, 1024, 0.4, (1536.0, 1536.0), 5.5, 5.5, -115.0),
-    "varian-obi": Machine("varian", 1024, 768, 0.388, (1500.0, 1800.0), 10.0, 15.0, 148.0),
-    "varian-truebeam": Machine("varian", 1024, 768, 0.388, (1500.0, 1800.0), 10.0, 15.0, 160.0, reports_couch=True),
+    "elekta-xvi": Machine("elekta-xvi", 512, 512, 0.8, (1536.0, 1536.0), 5.5, 5.5, -115.0),
+    "elekta-xvi-1024": Machine("elekta-xvi", 1024, 1024, 0.4, (1536.0, 1536.0), 5.5, 5.5, -115.0),
+    "varian-obi": Machine("varian-obi", 1024, 768, 0.388, (1500.0, 1800.0), 10.0, 15.0, 148.0),
+    "varian-truebeam": Machine(
+        "varian-truebeam", 1024, 768, 0.388, (1500.0, 1800.0), 10.0, 15.0, 160.0, reports_couch=True
+    ),
 }

@@ -10,6 +10,7 @@ from kvtrack.frame import Couch, Exposure, Frame, LostFrame, Sightings
 from kvtrack.geometry import Floats, Panel, Vector, View, project
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
+from kvtrack_drivers.formats.conventions import VENDORS
 from kvtrack_drivers.simulator.body_shadow import cast_body, enlarge
 from kvtrack_drivers.simulator.detector import AIR_COUNTS, Detector
 from kvtrack_drivers.simulator.machines import FULL_SCALE, SAD_MM
@@ -39,7 +40,7 @@ class Scene:
     def __init__(self, settings: SceneSettings, plan: Plan | None = None) -> None:
         self.settings = settings
         self.plan = plan or three_seeds()
-        self.vendor = settings.preset.vendor
+        self.vendor = VENDORS[settings.preset.files_as]
         self.faults = list(settings.faults)
         if any(fault.marker > len(self.plan.markers) for fault in self.faults):
             raise InputError("simulated faults", f"the plan has only {len(self.plan.markers)} markers", "marker")
