@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+from scipy.ndimage import center_of_mass
 from typer.testing import CliRunner
 
 from kvtrack.errors import InputError
@@ -32,7 +33,8 @@ def test_the_scan_reads_back_with_the_ball_where_the_truth_says(tmp_path, machin
         assert position_mm == [5, -4, 3]
         pixel = float(row["column1"]), float(row["row1"])
         assert to_pixel(*project(*position_mm, frame.exposure.view), frame.panel) == pytest.approx(pixel, abs=0.01)
-        assert np.argwhere(frame.pixels < 28000).mean(axis=0)[::-1] == pytest.approx(pixel, abs=0.2)
+        shadow = np.maximum(52_000 - frame.pixels, 0)
+        assert center_of_mass(shadow)[::-1] == pytest.approx(pixel, abs=0.05)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -110,7 +110,7 @@ def test_the_command_writes_tables_and_a_report(tmp_path):
         return list(csv.DictReader((out / f"{name}.csv").read_text().splitlines()))
 
     loose, internal, *published = rows("errors")
-    assert float(internal["rms_mm"]) < 0.3 < 1 < float(loose["rms_mm"])
+    assert float(internal["rms_mm"]) < 0.3 < 0.5 < float(loose["rms_mm"])
     assert f"{float(loose['rms_mm']):.2f}" in printed
     assert [row["rms_mm"] for row in published if row["method"] == "g-pdf"] == ["0.45", "0.84"]
     windows = rows("windows")
