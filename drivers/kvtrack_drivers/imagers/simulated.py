@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 from kvtrack.ports import Arrival
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
@@ -13,6 +14,13 @@ from kvtrack_drivers.simulator.arcs import Shot, shots
 # A frame is rendered just before it is due, when the tracker has long finished with the one before.
 RENDER_AHEAD_S = 0.03
 LAG_S_PER_S = 0.5
+
+
+class _Slot(NamedTuple):
+    due_s: float
+    """On the host's clock."""
+    shot: Shot | None
+    """None if it is never delivered. It is still waited for, since skipping ahead would block the loop."""
 
 
 class SimulatedImager:
@@ -29,31 +37,31 @@ class SimulatedImager:
         self._settings.scene().render(0.0, 0.0)
 
     async def frames(self) -> AsyncIterator[Arrival]:
+        asked_s = time.monotonic()
         if self.started_s is None:
-            self.started_s = time.monotonic() + RENDER_AHEAD_S
-        for (shot, due_s), (_, next_due_s) in pairwise(chain(self._timetable(self.started_s), [(None, math.inf)])):
-            if shot is None or time.monotonic() >= next_due_s:
+            self.started_s = asked_s + RENDER_AHEAD_S
+        slots = chain(self._slots(self.started_s), [_Slot(math.inf, None)])
+        for (due_s, shot), following in pairwise(slots):
+            if due_s < asked_s or time.monotonic() >= following.due_s:
                 continue
             await asyncio.sleep(due_s - RENDER_AHEAD_S - time.monotonic())
-            frame = await asyncio.to_thread(self.scene.grab, **shot._asdict())
-            await asyncio.sleep(due_s - time.monotonic())
-            yield Arrival(frame, time.monotonic())
+            if shot:
+                frame = await asyncio.to_thread(self.scene.grab, **shot._asdict())
+                await asyncio.sleep(due_s - time.monotonic())
+                yield Arrival(frame, time.monotonic())
         await asyncio.Event().wait()  # an imager that has finished is silent, not gone
 
-    def _timetable(self, started_s: float) -> Iterator[tuple[Shot, float]]:
-        """Each frame that is delivered, and when on the host's clock."""
-        for shot in shots(self._settings.arcs, self._settings.preset):
-            arrives_s = self._arrives_s(shot.time_s)
-            if arrives_s is not None:
-                yield shot, started_s + (arrives_s + self._settings.delay_ms / 1000) / self._settings.speed
-
-    def _arrives_s(self, time_s: float) -> float | None:
-        arrives_s = time_s
-        for fault in self.scene.faults_at(time_s):
-            if fault.kind == "frames-stopped":
-                return None
-            if fault.kind == "frames-lagging":
-                arrives_s += LAG_S_PER_S * (time_s - fault.at_s)
-                if arrives_s >= fault.at_s + fault.duration_s:
-                    return None  # the backlog is thrown away when the fault ends
-        return arrives_s
+    def _slots(self, started_s: float) -> Iterator[_Slot]:
+        settings = self._settings
+        for shot in shots(settings.arcs, settings.preset):
+            arrives_s, delivered = shot.time_s, True
+            for fault in self.scene.faults_at(shot.time_s):
+                if fault.kind == "frames-stopped":
+                    delivered = False
+                elif fault.kind == "frames-lagging":
+                    # The backlog is thrown away when the fault ends.
+                    ends_s = fault.at_s + fault.duration_s
+                    arrives_s = min(arrives_s + LAG_S_PER_S * (shot.time_s - fault.at_s), ends_s)
+                    delivered &= arrives_s < ends_s
+            due_s = started_s + (arrives_s + settings.delay_ms / 1000) / settings.speed
+            yield _Slot(due_s, shot if delivered else None)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def command(
     out: options.Out,
     scene: Annotated[
-        str, typer.Argument(metavar="[SCENE]", help="prostate, liver, lung, breath-hold, ball, or a scene's YAML file.")
+        str, typer.Argument(metavar="SCENE", help="prostate, liver, lung, breath-hold, ball, or a scene's YAML file.")
     ] = "prostate",
     machine: Annotated[
         str | None,

@@ -11,7 +11,7 @@ from kvtrack_tools import options
 
 def command(
     traces: Annotated[
-        list[Path] | None, typer.Argument(metavar="TRACES...", help="Robot or HexaMotion files, or folders of them.")
+        list[Path] | None, typer.Argument(metavar="TRACES", help="Robot or HexaMotion files, or folders of them.")
     ] = None,
     out: options.Out = Path("study"),
     group: Annotated[
