@@ -1,0 +1,133 @@
+"""Whether the markers being followed are the plan's.
+
+One view cannot tell: other patients' markers, and clips, often line up with a plan from some angle. So the line
+between each pair of markers is triangulated over an arc, and its length and direction compared with the plan's.
+"""
+
+import math
+from collections.abc import Set
+from typing import NamedTuple
+
+import numpy as np
+
+from kvtrack.geometry import Floats, View, magnification, to_beam_axes, to_room_axes, turn_deg
+from kvtrack.jit import kernel
+from kvtrack.markers.blobs import Records
+from kvtrack.plan import Plan
+
+
+class Tolerance(NamedTuple):
+    arc_deg: float
+    length_mm: float
+    rotation_deg: float
+
+
+USUAL = Tolerance(arc_deg=45.0, length_mm=2.5, rotation_deg=12.0)
+STRICT = Tolerance(arc_deg=90.0, length_mm=1.3, rotation_deg=3.0)
+"""For when the markers that agree are only a pair out of more, since a pair agrees far more easily by chance."""
+_MOST_WEIGHT_DEG = 15.0  # of one frame
+_SCALE_ERROR = 0.015  # the target's depth, and so its magnification, is not known here
+
+_PAIR = np.dtype((np.record, [(name, "f8") for name in ("weight", "xx", "xz", "zz", "x", "y", "z")]))
+"""Normal equations for how far the line between two markers differs from the plan's, weighted by gantry turn."""
+
+
+class LayoutCheck:
+    def __init__(self, plan: Plan, excluded: Set[int] = frozenset()) -> None:
+        """`excluded` may grow later."""
+        self._planned_mm, self._excluded = plan.positions_mm, excluded
+        self._pairs = np.zeros((len(plan.markers),) * 2, _PAIR)
+        self._angle_deg: float | None = None
+        self.turned_deg = 0.0
+        self.confirmed = False
+
+    def update(self, view: View, uv_mm: Floats) -> bool:
+        """Adds one frame's sightings. Once true, stays true."""
+        if self.confirmed:
+            return True
+        turn = 0.0 if self._angle_deg is None else abs(turn_deg(self._angle_deg, view.kv_angle_deg))
+        self._angle_deg = view.kv_angle_deg
+        self.turned_deg += turn
+        _accumulate(self._pairs, self._planned_mm, uv_mm, view, min(turn, _MOST_WEIGHT_DEG))
+        wanted = len(self._planned_mm) - len(self._excluded)
+        agreeing = _count_agreeing(self._pairs, self._planned_mm, USUAL)
+        if agreeing == 2 and wanted == 3:
+            self.confirmed = _count_agreeing(self._pairs, self._planned_mm, STRICT) == 2
+        else:
+            self.confirmed = agreeing > wanted / 2
+        return self.confirmed
+
+
+@kernel
+def _accumulate(pairs: Records, planned_mm: Floats, uv_mm: Floats, view: View, weight: float) -> None:
+    right_x, right_z = to_room_axes(1.0, 0.0, view)
+    for i in range(len(planned_mm)):
+        first = _off_plan(planned_mm, uv_mm, view, i)
+        for j in range(i + 1):
+            second = _off_plan(planned_mm, uv_mm, view, j)
+            across, up, pair = first[0] - second[0], first[1] - second[1], pairs[i, j]
+            if not math.isnan(across):
+                pair.weight += weight
+                pair.xx += weight * right_x * right_x
+                pair.xz += weight * right_x * right_z
+                pair.zz += weight * right_z * right_z
+                pair.x += weight * right_x * across
+                pair.y += weight * up
+                pair.z += weight * right_z * across
+
+
+@kernel
+def _off_plan(planned_mm: Floats, uv_mm: Floats, view: View, k: int) -> tuple[float, float]:
+    across, depth = to_beam_axes(planned_mm[k, 0], planned_mm[k, 2], view)
+    scale = magnification(depth, view)
+    return uv_mm[k, 0] / scale - across, uv_mm[k, 1] / scale - planned_mm[k, 1]
+
+
+@kernel
+def _count_agreeing(pairs: Records, planned_mm: Floats, tolerance: Tolerance) -> int:
+    """How many markers all agree with one another, once the most disagreeing have been left out in turn."""
+    count, kept = len(planned_mm), 0
+    for k in range(count):
+        kept |= _seen_over(pairs, k, k, tolerance.arc_deg) << k
+    while True:
+        worst, most, remaining = 0, 0, 0
+        for i in range(count):
+            if kept >> i & 1:
+                remaining += 1
+                against = 0
+                for j in range(count):
+                    if j != i and kept >> j & 1:
+                        against += not _agrees(pairs, planned_mm, max(i, j), min(i, j), tolerance)
+                if against > most:
+                    worst, most = i, against
+        if most == 0:
+            return remaining
+        kept ^= 1 << worst
+
+
+@kernel
+def _seen_over(pairs: Records, i: int, j: int, arc_deg: float) -> bool:
+    """Views spread evenly over an arc α give a determinant of (1 − (sin α / α)²) / 4 times the weight squared."""
+    pair, arc = pairs[i, j], math.radians(arc_deg)
+    spread = 4 * (pair.xx * pair.zz - pair.xz**2) / pair.weight**2
+    return bool(pair.weight >= 0.6 * arc_deg and spread >= 1 - (math.sin(arc) / arc) ** 2)
+
+
+@kernel
+def _agrees(pairs: Records, planned_mm: Floats, i: int, j: int, tolerance: Tolerance) -> bool:
+    if not _seen_over(pairs, i, j, 0.9 * tolerance.arc_deg):
+        return False
+    pair = pairs[i, j]
+    determinant = pair.xx * pair.zz - pair.xz**2
+    dx, dz = (pair.zz * pair.x - pair.xz * pair.z) / determinant, (pair.xx * pair.z - pair.xz * pair.x) / determinant
+    dy = pair.y / pair.weight
+    x, y, z = (
+        planned_mm[i, 0] - planned_mm[j, 0],
+        planned_mm[i, 1] - planned_mm[j, 1],
+        planned_mm[i, 2] - planned_mm[j, 2],
+    )
+    length = math.sqrt(x * x + y * y + z * z)
+    stretch = math.sqrt((x + dx) ** 2 + (y + dy) ** 2 + (z + dz) ** 2) - length
+    allowed = tolerance.length_mm + _SCALE_ERROR * length
+    sideways = allowed + length * math.radians(tolerance.rotation_deg)
+    return bool(abs(stretch) <= allowed and dx * dx + dy * dy + dz * dz <= sideways**2)

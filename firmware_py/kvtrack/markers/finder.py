@@ -1,0 +1,54 @@
+"""The marker stage: a frame in, sightings out."""
+
+import numpy as np
+
+from kvtrack.frame import Frame, Sightings
+from kvtrack.geometry import Vector
+from kvtrack.markers.image_checks import ImageChecks
+from kvtrack.markers.joint.tracker import JointTracker
+from kvtrack.markers.settings import MarkerSettings
+from kvtrack.markers.tracker import Clicks, Tracker, practice_frame
+from kvtrack.plan import Plan
+
+
+class MarkerFinder:
+    """Checks each image, then hands it to the chosen tracker."""
+
+    def __init__(self, plan: Plan, settings: MarkerSettings) -> None:
+        self._planned_mm = plan.positions_mm
+        self._checks = ImageChecks(self._planned_mm)
+        self._tracker = _build_tracker(plan, settings)
+        self._confirmed = False
+
+    def find(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
+        """`expected_mm` is the target's last known displacement from the plan."""
+        if faults := self._checks.faults(frame, expected_mm):
+            count = len(self._planned_mm)
+            nowhere, no_scores = np.full((count, 2), np.nan), np.full(count, np.nan)
+            return Sightings(frame.exposure, nowhere, no_scores, faults, self._confirmed, frame.panel)
+        sightings = self._tracker.find(frame, expected_mm)
+        self._confirmed = sightings.confirmed
+        return sightings
+
+    def refit(self) -> None:
+        self._tracker.refit()
+
+    def shift(self, shift_mm: Vector) -> None:
+        """The couch has moved the patient by this much, in room axes."""
+        self._tracker.shift(shift_mm)
+
+    def exclude(self, marker: int) -> None:
+        self._tracker.exclude(marker)
+
+    def relock(self, pixels: Clicks) -> None:
+        """Starts again from the operator's clicks in the latest frame, or from the plan if there are none."""
+        self._tracker.relock(pixels)
+        self._confirmed = False
+
+    def warm_up(self) -> None:
+        ImageChecks(self._planned_mm).faults(practice_frame(), None)
+        self._tracker.warm_up()
+
+
+def _build_tracker(plan: Plan, settings: MarkerSettings) -> Tracker:
+    return JointTracker(plan)

@@ -1,0 +1,58 @@
+"""Each rod's centre-to-end vector in the room, learned by a Kalman filter: its projection is linear in it."""
+
+from typing import Any
+
+from kvtrack.geometry import Floats, Vector
+from kvtrack.jit import kernel
+
+_VECTOR = 3  # the row after the covariance
+_WANDER_PER_S = 0.04**2  # as a share of its length, squared
+_SHAPE_ERROR = 0.04  # likewise: a rod's shadow is not quite the shape that is fitted
+
+
+@kernel
+def forget_axis(axis: Floats, half_axis_mm: float) -> None:
+    for i in range(4):
+        for j in range(3):
+            axis[i, j] = half_axis_mm**2 / 2 if i == j else 0.0
+
+
+@kernel
+def age_axis(axis: Floats, half_axis_mm: float, elapsed_s: float) -> None:
+    for i in range(3):
+        axis[i, i] += _WANDER_PER_S * half_axis_mm**2 * elapsed_s
+
+
+@kernel
+def project_axis(axis: Floats, track: Any, right: Vector) -> None:
+    """`right` is the direction in which columns grow."""
+    track.expected_half_column = track.scale * _row_along(axis, _VECTOR, right)
+    track.expected_half_row = -track.scale * axis[_VECTOR, 1]
+    across = right[0] * _row_along(axis, 0, right) + right[2] * _row_along(axis, 2, right)
+    track.half_variance = track.scale**2 * max(across, axis[1, 1])
+
+
+@kernel
+def learn_axis(axis: Floats, track: Any, right: Vector) -> None:
+    # A rod looks the same from either end.
+    same_way = track.half_column * track.expected_half_column + track.half_row * track.expected_half_row >= 0
+    to_mm = (1 if same_way else -1) / track.scale
+    variance = track.fitted_half_variance / track.scale**2 + (_SHAPE_ERROR * track.half_axis_mm) ** 2 + 0.05**2
+    _update(axis, right, to_mm * track.half_column, variance)
+    _update(axis, (0.0, -1.0, 0.0), to_mm * track.half_row, variance)
+
+
+@kernel
+def _row_along(axis: Floats, row: int, direction: Vector) -> float:
+    return float(axis[row, 0] * direction[0] + axis[row, 1] * direction[1] + axis[row, 2] * direction[2])
+
+
+@kernel
+def _update(axis: Floats, direction: Vector, measured_mm: float, variance: float) -> None:
+    cross = _row_along(axis, 0, direction), _row_along(axis, 1, direction), _row_along(axis, 2, direction)
+    total = cross[0] * direction[0] + cross[1] * direction[1] + cross[2] * direction[2] + variance
+    surprise = measured_mm - _row_along(axis, _VECTOR, direction)
+    for i in range(3):
+        axis[_VECTOR, i] += cross[i] * surprise / total
+        for j in range(3):
+            axis[i, j] -= cross[i] * cross[j] / total

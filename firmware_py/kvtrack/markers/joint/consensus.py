@@ -1,0 +1,143 @@
+"""The one step that brings the most markers onto blobs.
+
+Each blob proposes the step that would put its marker on it. The markers' evidence is summed over that shared step,
+less what the step itself costs. Every figure is a log-likelihood ratio against there being only anatomy and noise.
+"""
+
+import math
+from typing import Any
+
+from kvtrack.geometry import Floats, Vector
+from kvtrack.jit import kernel
+from kvtrack.markers.blobs import Records
+from kvtrack.markers.joint.layout import GAIN
+
+_BLOB_ERROR_MM = 0.35
+_NOISE_LIMIT = 4.5  # blobs stronger than this are never noise, but may be anatomy or clips
+_JUMP_COST = 7.0
+_SETUP_MM = 8.0
+_FAR_ACROSS_MM, _FAR_UP_MM = 12.0, 25.0
+_MEMORY_S = 5.0  # for which a marker's darkness says something about its next
+_SAME_STEP_MM = 3.0
+_CLICK_MM = 3.0
+
+
+@kernel
+def agree(target: Any, tracks: Records, blobs: Records, table: Floats, right: Vector) -> None:
+    """Sets the target's step and the evidence for it, and gives each marker the blob that fits, if there is one."""
+    best = second = -math.inf
+    best_anchor = best_slot = 0
+    best_step = (math.inf, math.inf)
+    for anchor in range(len(tracks)):
+        for slot in range(blobs.shape[1]):
+            if blobs[anchor, slot].strength == 0:
+                continue
+            step = _step(tracks[anchor], blobs[anchor, slot])
+            total = -_step_cost(target, step, right)[0]
+            for k in range(len(tracks)):
+                total += _best_blob(tracks, blobs, table, k, (anchor, slot))[1]
+            apart_mm = _SAME_STEP_MM + tracks[anchor].half_axis_mm
+            if math.hypot(step[0] - best_step[0], step[1] - best_step[1]) > apart_mm:
+                second = max(second, min(best, total))
+            if total > best:
+                best, best_anchor, best_slot, best_step = total, anchor, slot, step
+    target.evidence, target.lead, target.matched = best, best - max(second, 0.0), 0
+    across = up = 0.0
+    for k in range(len(tracks)):
+        track = tracks[k]
+        slot = _best_blob(tracks, blobs, table, k, (best_anchor, best_slot))[0] if best > -math.inf else -1
+        track.matched = slot >= 0
+        if track.matched:
+            _take(track, blobs[k, slot])
+            step = _step(track, blobs[k, slot])
+            across, up, target.matched = across + step[0], up + step[1], target.matched + 1
+    target.step_across, target.step_up = across / max(target.matched, 1.0), up / max(target.matched, 1.0)
+    target.near = _step_cost(target, (target.step_across, target.step_up), right)[1]
+    target.rival_mm = _nearest_rival_mm(tracks[best_anchor], blobs[best_anchor])
+
+
+@kernel
+def _step(track: Any, blob: Any) -> tuple[float, float]:
+    return (blob.column - track.expected_column) / track.scale, (track.expected_row - blob.row) / track.scale
+
+
+@kernel
+def _step_cost(target: Any, step: tuple[float, float], right: Vector) -> tuple[float, bool]:
+    """The cheaper of ordinary motion and a jump to somewhere round the running mean, and whether it is the first."""
+    across_mm = up_mm = _SETUP_MM
+    if target.locked:
+        across_mm = min(0.5 + 2 * target.speed_across * target.unseen_s, _SETUP_MM)
+        up_mm = min(0.5 + 2 * target.speed_up * target.unseen_s, _SETUP_MM)
+    ordinary = ((step[0] / across_mm) ** 2 + (step[1] / up_mm) ** 2) / 2 + math.log(2 * math.pi * across_mm * up_mm)
+    across = step[0] + (target.x - target.mean_x) * right[0] + (target.z - target.mean_z) * right[2]
+    up = step[1] + target.y - target.mean_y
+    jump = _JUMP_COST + 3 + ((across / _FAR_ACROSS_MM) ** 2 + (up / _FAR_UP_MM) ** 2) / 2
+    return min(ordinary, jump), ordinary < jump
+
+
+@kernel
+def _best_blob(tracks: Records, blobs: Records, table: Floats, k: int, proposer: tuple[int, int]) -> tuple[int, float]:
+    """The slot and evidence of marker k's best blob, if the proposer's blob is right; (−1, 0) if none adds any."""
+    track, (anchor, anchor_slot) = tracks[k], proposer
+    if k == anchor:
+        return anchor_slot, _evidence(track, blobs[k, anchor_slot])
+    step = _step(tracks[anchor], blobs[anchor, anchor_slot])
+    slack = blob_variance_mm2(track) + blob_variance_mm2(tracks[anchor]) + 2 * GAIN**2 * (step[0] ** 2 + step[1] ** 2)
+    i, j = 2 * k, 2 * anchor
+    across_mm2 = table[i, i] + table[j, j] - 2 * table[i, j] + slack
+    up_mm2 = table[i + 1, i + 1] + table[j + 1, j + 1] - 2 * table[i + 1, j + 1] + slack
+    chosen, most = -1, 0.0
+    for slot in range(blobs.shape[1]):
+        if blobs[k, slot].strength > 0:
+            own = _step(track, blobs[k, slot])
+            misfit = ((own[0] - step[0]) ** 2 / across_mm2 + (own[1] - step[1]) ** 2 / up_mm2) / 2
+            if misfit < 8:
+                chance = math.log(2 * math.pi * math.sqrt(across_mm2 * up_mm2))
+                # Distance counts double: at the strength of real markers, the nearer blob is the better bet.
+                evidence = _evidence(track, blobs[k, slot]) - 2 * misfit - chance
+                if evidence > most:
+                    chosen, most = slot, evidence
+    return chosen, most
+
+
+@kernel
+def blob_variance_mm2(track: Any) -> float:
+    return float(_BLOB_ERROR_MM**2 + (0.08 * track.half_axis_mm) ** 2 + (0.2 * track.cell_mm) ** 2)
+
+
+@kernel
+def _evidence(track: Any, blob: Any) -> float:
+    if track.clicked:
+        missed_mm = math.hypot(blob.column - track.click_column, blob.row - track.click_row) / track.scale
+        if missed_mm > _CLICK_MM + track.half_axis_mm + track.radius_mm:
+            return -100.0
+    strength, cost = blob.strength, 0.0
+    if track.usual_darkness > 0:
+        ratio, memory = blob.darkness / track.usual_darkness, _MEMORY_S / (_MEMORY_S + track.unseen_s)
+        strength = min(strength, max(_NOISE_LIMIT, 1.2 * strength / ratio))  # darker than the marker is no better
+        cost = 8 * memory * math.log(1.6 * ratio) ** 2 if 1.6 * ratio < 1 else 0.0
+    elif track.half_axis_mm > 0:
+        cost = 2.0  # the best of a fan of directions
+    if strength < _NOISE_LIMIT:
+        return float(strength**2 / 2 - cost)
+    return _NOISE_LIMIT**2 / 2 + 10 * math.log(strength / _NOISE_LIMIT) - cost
+
+
+@kernel
+def _take(track: Any, blob: Any) -> None:
+    track.column, track.row, track.variance = blob.column, blob.row, blob_variance_mm2(track) * track.scale**2
+    track.half_column, track.half_row = blob.half_column, blob.half_row
+    track.darkness, track.blob_strength = blob.darkness, blob.strength
+
+
+@kernel
+def _nearest_rival_mm(track: Any, blobs: Records) -> float:
+    """How far it is from the marker's blob to another that could be taken for it."""
+    nearest = math.inf
+    for slot in range(len(blobs)):
+        blob = blobs[slot]
+        if blob.strength > _NOISE_LIMIT and blob.darkness > 0.4 * track.darkness:
+            distance = math.hypot(blob.column - track.column, blob.row - track.row) / track.scale
+            if distance > 1 + track.half_axis_mm + track.radius_mm:
+                nearest = min(nearest, distance)
+    return nearest

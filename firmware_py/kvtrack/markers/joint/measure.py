@@ -1,0 +1,98 @@
+"""Fits all the markers' shadows together, and judges which are really there."""
+
+import math
+from typing import Any
+
+from kvtrack.frame import Counts
+from kvtrack.geometry import Floats
+from kvtrack.jit import kernel
+from kvtrack.markers.blobs import Records
+from kvtrack.markers.flatten import Cells
+from kvtrack.markers.joint.shadow import fit_shadow, gather, shade_neighbours
+
+_PASSES = 3
+_LEAST_PIXELS = 20
+_LEAST_STRENGTH = 3.0
+_CLEAR_BLOB = 5.0
+_FAINT, _GHOST = 0.4, 0.15
+"""Least share of the expected contrast: for any fit, and for one on a clear blob. Panel lag leaves a few percent."""
+
+
+@kernel
+def start_fits(tracks: Records) -> None:
+    """A marker starts from its blob if that passed the gate, or else from where the others put it."""
+    usual = _mean_usual_contrast(tracks)
+    for k in range(len(tracks)):
+        track = tracks[k]
+        track.matched = track.found
+        if not track.matched:
+            track.column, track.row, track.blob_strength = track.prior_column, track.prior_row, 0.0
+            track.half_column, track.half_row = track.expected_half_column, track.expected_half_row
+        recognisable = track.usual_contrast > 0 or track.half_axis_mm == 0
+        track.fitted = track.unsettled = not track.excluded and (track.matched or recognisable)
+        track.contrast = min(1.5 * track.darkness, 0.9) if track.matched else usual
+        if track.usual_contrast > 0 and track.unseen_s == 0:
+            track.contrast = track.usual_contrast
+
+
+@kernel
+def fit_all(pixels: Counts, full_scale: int, tracks: Records, edge: float, rows: Cells, system: Floats) -> None:
+    """Fits each marker in turn given the others, and again while it overlaps one or has left its pixels behind."""
+    for _ in range(_PASSES):
+        for k in range(len(tracks)):
+            track = tracks[k]
+            if not track.unsettled:
+                continue
+            count, column, row = gather(pixels, full_scale, track, edge, rows), track.column, track.row
+            if count < _LEAST_PIXELS:
+                track.fitted = track.unsettled = False
+                continue
+            half_column, half_row = track.half_column, track.half_row
+            crowded = shade_neighbours(tracks, k, edge, rows, count)
+            fit_shadow(track, edge, rows, count, system)
+            moved = math.hypot(track.column - column, track.row - row)
+            moved += math.hypot(track.half_column - half_column, track.half_row - half_row)
+            track.unsettled = moved > (0.05 if crowded else 0.5) * track.scale
+
+
+@kernel
+def judge(tracks: Records) -> None:
+    """Sets `found` where the fit is clear of the noise, and as dark as, and shaped like, the marker was."""
+    change, usual = contrast_change(tracks), _mean_usual_contrast(tracks)
+    for k in range(len(tracks)):
+        track = tracks[k]
+        expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
+        dark_enough = track.contrast > expected * (_GHOST if track.blob_strength > _CLEAR_BLOB else _FAINT)
+        track.found = track.fitted and track.strength > _LEAST_STRENGTH and dark_enough and _same_shape(track)
+
+
+@kernel
+def contrast_change(tracks: Records) -> float:
+    """The contrast of the markers on blobs over their usual, which scatter and the beam's energy change for all."""
+    now = usual = 0.0
+    for k in range(len(tracks)):
+        if tracks[k].matched and tracks[k].fitted and tracks[k].usual_contrast > 0:
+            now, usual = now + tracks[k].contrast, usual + tracks[k].usual_contrast
+    return now / usual if usual > 0 else 1.0
+
+
+@kernel
+def _mean_usual_contrast(tracks: Records) -> float:
+    total = count = 0.0
+    for k in range(len(tracks)):
+        track = tracks[k]
+        if track.usual_contrast > 0 or track.matched:
+            total += track.usual_contrast if track.usual_contrast > 0 else min(1.5 * track.darkness, 0.9)
+            count += 1
+    return total / max(count, 1.0)
+
+
+@kernel
+def _same_shape(track: Any) -> bool:
+    expected_column, expected_row = track.expected_half_column, track.expected_half_row
+    off = min(
+        math.hypot(track.half_column - expected_column, track.half_row - expected_row),
+        math.hypot(track.half_column + expected_column, track.half_row + expected_row),
+    )
+    allowed = (0.2 * track.half_axis_mm + 0.3) * track.scale
+    return bool(off**2 < allowed**2 + 12 * (track.half_variance + track.fitted_half_variance))

@@ -1,0 +1,251 @@
+"""Fits a marker's shadow to the pixels round it.
+
+    I = (b₀ + b₁ x + b₂ y) (G − c s T)
+
+The shadow s is a blurred capsule: a smooth step in the distance from the marker's projected axis, which for a sphere
+is a point. The contrast c is what scatter leaves of it. Transmissions multiply, so a marker darkens only the share T
+of the primary beam that its neighbours pass, in an image that they have dimmed to G. Gauss–Newton steps minimise a
+Geman–McClure loss, with priors on the centre and the axis.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from kvtrack.frame import Counts
+from kvtrack.geometry import Floats
+from kvtrack.jit import kernel
+from kvtrack.markers.blobs import Records
+from kvtrack.markers.flatten import DEAD_COUNT, Cells, at, f32
+from kvtrack.markers.joint.state import FIT_PIXELS
+
+_BLUR_MM = 0.3  # of the focal spot and the scintillator, on the panel
+_MOST_STEPS = 6
+_SETTLED_PIXELS = 0.03
+
+# Rows of the work array. Fixed offsets into one array let the compiler see that they do not overlap.
+_X, _Y, _VALUE, _DIMMED, _PASSED, _WEIGHT, _SLOPES = (row * FIT_PIXELS for row in range(7))
+# The unknowns, in the order of their rows of slopes. The residuals follow them.
+_LEVEL, _TILT_X, _TILT_Y, _CONTRAST, _COLUMN, _ROW, _HALF_COLUMN, _HALF_ROW, _RESIDUAL = range(9)
+
+
+class Capsule(NamedTuple):
+    """In pixels, about the patch's origin. Its shadow fades out over the last 1 / `steep` before `outer`."""
+
+    x: Any
+    y: Any
+    half_x: Any
+    half_y: Any
+    outer: Any
+    steep: Any
+
+
+@kernel
+def edge_pixels(pitch_mm: float) -> float:
+    """Half the width of a smooth step as wide as the blur and the pixel together."""
+    return math.sqrt(5 * ((_BLUR_MM / pitch_mm) ** 2 + 1 / 12))
+
+
+@kernel
+def _capsule(track: Any, origin: tuple[float, float], edge: float) -> Capsule:
+    outer = track.radius_mm * track.scale + edge
+    x, y = f32(track.column - origin[0]), f32(track.row - origin[1])
+    return Capsule(x, y, f32(track.half_column), f32(track.half_row), f32(outer), f32(1 / min(outer, 2 * edge)))
+
+
+@kernel
+def _from_axis(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any, Any]:
+    """The nearest point of the axis (−1 to 1), and the vector from there to (x, y)."""
+    x, y = x - capsule.x, y - capsule.y
+    along = (x * capsule.half_x + y * capsule.half_y) * (
+        f32(1) / (capsule.half_x * capsule.half_x + capsule.half_y * capsule.half_y + f32(1e-6))
+    )
+    along = _clamp(along, f32(-1), f32(1))
+    return along, x - along * capsule.half_x, y - along * capsule.half_y
+
+
+@kernel
+def _clamp(value: Any, low: Any, high: Any) -> Any:
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@kernel
+def _shade(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any]:
+    """The shadow at (x, y) from the axis, and its fall for each pixel of distance, over that distance."""
+    distance = f32(math.sqrt(x * x + y * y + f32(1e-6)))
+    depth = _clamp((capsule.outer - distance) * capsule.steep, f32(0), f32(1))
+    return depth * depth * (f32(3) - f32(2) * depth), f32(6) * depth * (f32(1) - depth) * capsule.steep / distance
+
+
+@kernel
+def gather(pixels: Counts, full_scale: int, track: Any, edge: float, rows: Cells) -> int:
+    """Copies the working pixels on and round the marker, about its centre. Returns how many; 0 if it is cut off."""
+    capsule = _capsule(track, (track.column, track.row), edge)
+    reach = capsule.outer + max(1.8, 0.6 * track.scale, 0.4 * track.radius_mm * track.scale)
+    wide, tall = abs(track.half_column), abs(track.half_row)
+    height, width = pixels.shape
+    if not (
+        wide + edge <= track.column <= width - 1 - wide - edge and tall + edge <= track.row <= height - 1 - tall - edge
+    ):
+        return 0
+    area = math.pi * (reach + 1) ** 2 + 4 * (reach + 1) * math.hypot(wide, tall)
+    stride, count = int(math.sqrt(1.1 * area / FIT_PIXELS)) + 1, 0
+    left, right = max(int(track.column - wide - reach) + 1, 0), min(int(track.column + wide + reach) + 1, width)
+    for row in range(max(int(track.row - tall - reach) + 1, 0), min(int(track.row + tall + reach) + 1, height), stride):
+        for column in range(left, right, stride):
+            x, y, value = f32(column - track.column), f32(row - track.row), pixels[at(row), at(column)]
+            _, across, down = _from_axis(capsule, x, y)
+            rows[at(_X + count)], rows[at(_Y + count)], rows[at(_VALUE + count)] = x, y, value
+            if across * across + down * down < reach**2 and DEAD_COUNT < value < full_scale and count < FIT_PIXELS - 1:
+                count += 1
+    return count
+
+
+@kernel
+def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: int) -> bool:
+    """Works out G and T for marker k's pixels. Returns whether any neighbour is close enough to matter."""
+    track, crowded = tracks[k], False
+    for i in range(count):
+        rows[at(_DIMMED + i)] = rows[at(_PASSED + i)] = 1.0
+    for j in range(len(tracks)):
+        other = tracks[j]
+        apart = math.hypot(other.column - track.column, other.row - track.row)
+        extent = math.hypot(track.half_column, track.half_row) + math.hypot(other.half_column, other.half_row)
+        if (
+            j == k
+            or not other.fitted
+            or apart > extent + (1.4 * track.radius_mm + other.radius_mm + 1) * track.scale + 2 * edge
+        ):
+            continue
+        capsule, covered = _capsule(other, (track.column, track.row), edge), f32(0)
+        contrast, opacity = f32(other.contrast), f32(max(other.opacity, other.contrast))
+        for i in range(count):
+            _, x, y = _from_axis(capsule, rows[at(_X + i)], rows[at(_Y + i)])
+            shadow = _shade(capsule, x, y)[0]
+            rows[at(_DIMMED + i)] -= contrast * shadow * rows[at(_PASSED + i)]
+            rows[at(_PASSED + i)] *= f32(1) - opacity * shadow
+            covered += shadow
+        crowded |= bool(covered > 0.5)
+    return crowded
+
+
+@kernel
+def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats) -> None:
+    """Moves the track's centre, axis and contrast to the best fit, and sets their variances and its strength."""
+    origin, total = (track.column, track.row), f32(0)
+    for i in range(count):
+        total += rows[at(_VALUE + i)]
+    for i in range(count):
+        rows[at(_VALUE + i)] *= f32(count / total)
+    background = (1.0 + 0.2 * track.contrast, 0.0, 0.0)
+    for step in range(_MOST_STEPS):
+        misfit = _linearise(_capsule(track, origin, edge), background, track.contrast, rows, count)
+        # The first step finds only the brightness and the contrast, on which the other slopes depend.
+        unknowns = _COLUMN if step == 0 else _HALF_COLUMN if track.half_axis_mm == 0 else _RESIDUAL
+        noise = _normal_equations(rows, count, 5 * misfit + 0.4 * track.contrast, unknowns, system)
+        _add_priors(track, noise, system)
+        _invert(system, unknowns)
+        change = system[_RESIDUAL]
+        background = background[0] + change[_LEVEL], background[1] + change[_TILT_X], background[2] + change[_TILT_Y]
+        track.contrast = min(max(track.contrast + change[_CONTRAST], 1e-3), 1.0)
+        if step > 0 and _move(track, change, edge) < _SETTLED_PIXELS * edge:
+            break
+    track.strength = track.contrast / math.sqrt(noise * system[_CONTRAST, _CONTRAST])
+    track.variance = noise * max(system[_COLUMN, _COLUMN], system[_ROW, _ROW])
+    track.fitted_half_variance = noise * max(system[_HALF_COLUMN, _HALF_COLUMN], system[_HALF_ROW, _HALF_ROW])
+
+
+@kernel
+def _linearise(
+    capsule: Capsule, background: tuple[float, float, float], contrast: float, rows: Cells, count: int
+) -> float:
+    """Fills in each pixel's slopes and residual. Returns the mean size of the residuals."""
+    level, tilt_x, tilt_y, depth, total = (
+        f32(background[0]),
+        f32(background[1]),
+        f32(background[2]),
+        f32(contrast),
+        f32(0),
+    )
+    for i in range(count):
+        x, y, passed = rows[at(_X + i)], rows[at(_Y + i)], rows[at(_PASSED + i)]
+        along, across, down = _from_axis(capsule, x, y)
+        shadow, fall = _shade(capsule, across, down)
+        bright, dimmed = level + tilt_x * x + tilt_y * y, rows[at(_DIMMED + i)] - depth * shadow * passed
+        pull, residual = -bright * depth * passed * fall, rows[at(_VALUE + i)] - bright * dimmed
+        rows[at(_SLOPES + _LEVEL * FIT_PIXELS + i)] = dimmed
+        rows[at(_SLOPES + _TILT_X * FIT_PIXELS + i)] = dimmed * x
+        rows[at(_SLOPES + _TILT_Y * FIT_PIXELS + i)] = dimmed * y
+        rows[at(_SLOPES + _CONTRAST * FIT_PIXELS + i)] = -bright * shadow * passed
+        rows[at(_SLOPES + _COLUMN * FIT_PIXELS + i)] = pull * across
+        rows[at(_SLOPES + _ROW * FIT_PIXELS + i)] = pull * down
+        rows[at(_SLOPES + _HALF_COLUMN * FIT_PIXELS + i)] = pull * across * along
+        rows[at(_SLOPES + _HALF_ROW * FIT_PIXELS + i)] = pull * down * along
+        rows[at(_SLOPES + _RESIDUAL * FIT_PIXELS + i)] = residual
+        total += abs(residual)
+    return float(total) / count
+
+
+@kernel
+def _normal_equations(rows: Cells, count: int, outlier: float, unknowns: int, system: Floats) -> float:
+    """JᵀWJ, with JᵀWr as the last row. Returns the residuals' variance."""
+    weights, squares, inverse = f32(0), f32(0), f32(1 / outlier**2)
+    for i in range(count):
+        residual = rows[at(_SLOPES + _RESIDUAL * FIT_PIXELS + i)]
+        root = f32(1) / (f32(1) + residual * residual * inverse)
+        rows[at(_WEIGHT + i)] = root * root
+        weights += root * root
+        squares += root * root * residual * residual
+    for a in range(_RESIDUAL + 1):
+        for b in range(min(a + 1, _RESIDUAL)):
+            total, first, second = f32(0), _SLOPES + a * FIT_PIXELS, _SLOPES + b * FIT_PIXELS
+            for i in range(count if b < unknowns and (a < unknowns or a == _RESIDUAL) else 0):
+                total += rows[at(_WEIGHT + i)] * rows[at(first + i)] * rows[at(second + i)]
+            system[a, b] = system[b, a] = total
+    return 1.15 * float(squares / weights) + 1e-8  # the weights hide some of the spread
+
+
+@kernel
+def _add_priors(track: Any, noise: float, system: Floats) -> None:
+    half_variance = track.half_variance + (0.08 * track.scale) ** 2
+    way = 1 if track.half_column * track.expected_half_column + track.half_row * track.expected_half_row >= 0 else -1
+    pulls = (
+        track.prior_column - track.column,
+        track.prior_row - track.row,
+        way * track.expected_half_column - track.half_column,
+        way * track.expected_half_row - track.half_row,
+    )
+    for i in range(4):
+        weight = noise / (track.prior_variance if i < 2 else half_variance)
+        system[_COLUMN + i, _COLUMN + i] += weight
+        system[_RESIDUAL, _COLUMN + i] += weight * pulls[i]
+
+
+@kernel
+def _invert(system: Floats, unknowns: int) -> None:
+    """Gauss–Jordan in place: leaves the inverse, and the solution in the last row."""
+    for pivot in range(unknowns):
+        inverse = 1 / (system[pivot, pivot] + 1e-9)
+        system[pivot, pivot] = 1.0
+        for j in range(_RESIDUAL):
+            system[pivot, j] *= inverse
+        for i in range(_RESIDUAL + 1):
+            if i != pivot:
+                factor, system[i, pivot] = system[i, pivot], 0.0
+                for j in range(_RESIDUAL):
+                    system[i, j] -= factor * system[pivot, j]
+    for j in range(_RESIDUAL):
+        system[_RESIDUAL, j] = -system[_RESIDUAL, j] if j < unknowns else 0.0
+
+
+@kernel
+def _move(track: Any, change: Floats, edge: float) -> float:
+    """Takes a step, cut to the distance over which the slopes hold. Returns its length."""
+    length = max(math.hypot(change[_COLUMN], change[_ROW]), 0.5 * math.hypot(change[_HALF_COLUMN], change[_HALF_ROW]))
+    share = min(1.0, edge / length)
+    track.column += share * change[_COLUMN]
+    track.row += share * change[_ROW]
+    half_column, half_row = track.half_column + share * change[_HALF_COLUMN], track.half_row + share * change[_HALF_ROW]
+    shrink = min(1.0, (1.25 * track.half_axis_mm + 0.3) * track.scale / math.hypot(half_column, half_row))
+    track.half_column, track.half_row = shrink * half_column, shrink * half_row
+    return length
