@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from kvtrack.errors import InputError, printable, without_patient_id
 from kvtrack.frame import Counts
 
-MAX_SIDE_PIXELS = 4096
+MIN_SIDE_PIXELS, MAX_SIDE_PIXELS = 4, 4096
 MAX_FRAMES = 200_000
 
 
@@ -47,8 +47,9 @@ def read_all(file: BinaryIO, max_mib: int) -> bytes:
 
 
 def check_image_size(columns: int, rows: int) -> None:
-    if not (2 <= columns <= MAX_SIDE_PIXELS and 2 <= rows <= MAX_SIDE_PIXELS):
-        raise Malformed(f"claims {columns} × {rows} pixels; each side must be 2 to {MAX_SIDE_PIXELS}", "header")
+    if min(columns, rows) < MIN_SIDE_PIXELS or max(columns, rows) > MAX_SIDE_PIXELS:
+        allowed = f"each side must be {MIN_SIDE_PIXELS} to {MAX_SIDE_PIXELS}"
+        raise Malformed(f"claims {columns} × {rows} pixels; {allowed}", "header")
 
 
 class Cursor:

@@ -23,26 +23,17 @@ def read_sightings(path: Path) -> list[Sightings]:
     header, *rows = table.rows
     keys = [_key(cell) for cell in header.cells]
     # Joined files repeat their header.
-    rows = [row for row in rows if row.cells != header.cells]
-    if not rows:
-        raise table.refuse(header, "no rows follow the header")
-    last_named = max(k for k, key in enumerate(keys) if key)
-    for row in rows:
-        if any(row.cells[last_named + 1 :]):
-            raise table.refuse(row, "more cells than the header has names; is a decimal comma splitting numbers?")
-
-    def read(names: list[str], optional: bool = False) -> Floats:
-        columns = {name: _column(table, keys, name, optional) for name in names}
-        values = table.numbers(rows, columns)
-        _check_ranges(table, rows, values, names)
-        return values
-
+    rows = [row for row in rows if row.cells != header.cells and not _is_units(row.cells)]
+    _check_shape(table, rows, width=1 + max(k for k, key in enumerate(keys) if key))
     markers = range(1, _marker_count(keys) + 1)
     if len(markers) > MAX_MARKERS:
         raise table.refuse(header, f"more than {MAX_MARKERS} markers")
-    values = read([*_FRAME_COLUMNS, *(f"{axis}{k}_mm" for k in markers for axis in "uv")])
-    frames, uv_mm = values[:, :4], values[:, 4:].reshape(len(rows), -1, 2)
-    extras = read([*(f"score{k}" for k in markers), "acquisition"], optional=True)
+    required = [*_FRAME_COLUMNS, *(f"{axis}{k}_mm" for k in markers for axis in "uv")]
+    names = [*required, *(f"score{k}" for k in markers), "acquisition"]
+    values = table.numbers(rows, {name: _column(table, keys, name, optional=name not in required) for name in names})
+    _check_ranges(table, rows, values, names)
+    frames, uv_mm, extras = np.split(values, [len(_FRAME_COLUMNS), len(required)], axis=1)
+    uv_mm = uv_mm.reshape(len(rows), -1, 2)
     _check_complete(table, rows, frames, uv_mm)
     scores = np.where(np.isnan(uv_mm[..., 0]), np.nan, extras[:, :-1])
     acquisitions = np.nan_to_num(extras[:, -1]).tolist()
@@ -64,6 +55,20 @@ def _key(name: str) -> str:
 
 def _is_header(cells: list[str]) -> bool:
     return len({_key(name) for name in _FRAME_COLUMNS} & {_key(cell) for cell in cells}) >= 2
+
+
+def _is_units(cells: list[str]) -> bool:
+    return "mm" in "".join(cells) and all(_key(cell) in ("", "s", "deg", "degrees", "mm") for cell in cells)
+
+
+def _check_shape(table: Table, rows: list[Row], width: int) -> None:
+    if not rows:
+        raise table.refuse(table.rows[0], "no rows follow the header")
+    for row in rows:
+        if any(row.cells[width:]):
+            raise table.refuse(row, "more cells than the header has names; is a decimal comma splitting numbers?")
+    if rows[-1].line == table.unfinished_line and len(rows[-1].cells) < width:
+        raise table.refuse(rows[-1], "the file is cut short")
 
 
 def _marker_count(keys: list[str]) -> int:

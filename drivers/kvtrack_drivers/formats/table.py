@@ -20,11 +20,14 @@ _MAX_TITLE_LINES = 100
 # In this order, because a comma may be a decimal mark and a space may be padding.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "–", "—"}
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NOT_A_NUMBER = "not a plain number such as -12.5"
+_PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{group} '’]\d{{3}})+([{mark}]\d*)?", re.ASCII)
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{group} '’])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?", re.ASCII)
     for mark, group in ((".", ","), (",", "."))
 }
+# But not a spreadsheet's #N/A, #DIV/0! or ####, which stand where a number should be.
+_COMMENT = re.compile(r"\s*(#(?![A-Z/0]{3}|###)|```)")
 _TYPOGRAPHY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
 
 
@@ -49,8 +52,8 @@ def is_number(cell: str) -> bool:
 
 def mostly_numbers(cells: list[str]) -> bool:
     """Starts a table with no header. A first row with a typing error is then refused, not skipped as a title."""
-    filled = [cell for cell in cells if cell]
-    return len(filled) >= 3 and 2 * sum(map(is_number, filled)) > len(filled)
+    count = sum(map(is_number, cells))
+    return count >= 2 and 2 * count > sum(map(bool, cells))
 
 
 def _number(cell: str, decimal_mark: str) -> float | None:
@@ -69,8 +72,10 @@ class Table:
         lines = read_lines(path)
         for first, line in enumerate(lines[:_MAX_TITLE_LINES]):
             for separator in _SEPARATORS:
+                # NumPy writes a header as a comment; a row of numbers that is commented out stays out.
                 for row in self._split([line.lstrip("# ")], separator, first):
-                    if starts(row.cells):
+                    if starts(row.cells) and not (_COMMENT.match(line) and mostly_numbers(row.cells)):
+                        self.unfinished_line = len(lines) if lines[-1].strip() else None
                         self.titles = lines[:first]
                         self.rows = [row, *self._split(lines[first + 1 :], separator, first + 1)]
                         return
@@ -78,7 +83,7 @@ class Table:
 
     def _split(self, lines: Iterable[str], separator: str, lines_before: int) -> Iterator[Row]:
         for number, line in enumerate(lines, lines_before + 1):
-            if line.lstrip().startswith("#"):
+            if _COMMENT.match(line):
                 continue
             if separator == " ":
                 line = " ".join(line.split())
@@ -103,13 +108,13 @@ class Table:
         for k, cell in enumerate(cells):
             value = float(cell) if mark == "." and _PLAIN.fullmatch(cell) else _number(cell, mark or ".")
             cause = ""
-            if mark is None and "," in cell:
+            if mark is None and "," in cell and value is not None:
                 cause = f"{cell} may hold a decimal comma or a thousands separator; write it without either"
             elif value is not None and math.isfinite(value):
                 values[k] = value
             elif cell.lower() not in _BLANKS:
-                # The cell is not quoted unless it is nearly a number: it could be a patient's name.
-                cause = "its decimal mark differs from the rest of the table" if is_number(cell) else "not a number"
+                # The cell is not quoted: it could be a patient's name.
+                cause = "its decimal mark differs from the rest of the table" if is_number(cell) else _NOT_A_NUMBER
             if cause:
                 row, column = divmod(k, len(columns))
                 raise self.refuse(rows[row], cause, list(columns)[column])
@@ -123,7 +128,7 @@ class Table:
         """A table with no header, in which every row holds exactly these numbers."""
         for row in self.rows:
             if (count := sum(map(bool, row.cells))) != len(names):
-                raise self.refuse(row, f"{count} values, but expected {len(names)}: {', '.join(names)}")
+                raise self.refuse(row, f"expected {len(names)} numbers ({', '.join(names)}), but found {count}")
         filled = [k for k, cell in enumerate(self.rows[0].cells) if cell]
         values = self.numbers(self.rows, dict(zip(names, filled, strict=True)))
         for k, column in np.argwhere(np.isnan(values))[:1]:

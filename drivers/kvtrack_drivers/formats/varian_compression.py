@@ -10,15 +10,23 @@ A table gives the lengths, as four 2-bit codes to a byte, lowest bits first.
 import io
 from typing import Any, BinaryIO, NamedTuple
 
+import numba
 import numpy as np
-from numpy.typing import NDArray
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from kvtrack.frame import Counts
 from kvtrack.jit import kernel
 from kvtrack_drivers.formats.files import Cursor, Malformed
 
-# One table byte can ask for this much, and the kernel checks for the end only once a table byte.
-_SPARE_BYTES = 40
+# A table byte reads 16 stored bytes and writes four pixels, whatever it needs of them.
+_SPARE_BYTES, _SPARE_PIXELS = 16, 3
+
+# For each table byte: its four differences' lengths, the 4 bytes that end with each, and the bits to shift out.
+_LENGTHS = np.array([1, 2, 4, 4])[(np.arange(256)[:, None] >> np.array([0, 2, 4, 6])) & 3]
+_TOTAL_LENGTHS = _LENGTHS.sum(axis=1)
+_PLACES = (_LENGTHS.cumsum(axis=1)[..., None] + np.arange(-4, 0)).clip(0).reshape(256, 16).astype(np.uint8)
+_RECIPES = np.hstack([_PLACES, (32 - 8 * _LENGTHS).astype("<i4").view(np.uint8)]).ravel()
 
 
 class Compressed(NamedTuple):
@@ -31,23 +39,24 @@ class Compressed(NamedTuple):
     pixels_bytes: int
 
     def read(self, file: BinaryIO) -> Counts:
-        columns, rows = self.columns, self.rows
-        table = Cursor(file, self.table_offset).array(table_bytes(columns, rows), "compression table")
-        stored = Cursor(file, self.pixels_offset).array(self.pixels_bytes, "pixels", spare=_SPARE_BYTES)
-        # Overlapping words, one starting at each byte: any difference is then one load and two shifts.
-        words: NDArray[np.int32] = np.ndarray(len(stored) - 3, np.int32, stored, strides=(1,))
-        pixels = np.empty((rows, columns), np.int32)
-        used = _expand(table, words, self.pixels_bytes, columns, pixels.reshape(-1))
-        if used < 0:
+        columns, count = self.columns, self.columns * self.rows
+        table = Cursor(file, self.table_offset).array(table_bytes(columns, self.rows), "compression table")
+        spare_codes = 4 * len(table) - (count - columns - 1)
+        table[-1] &= 0xFF >> 2 * spare_codes
+        if (table & (table >> 1) & 0b01010101).any():
             raise Malformed("invalid code in the compression table", f"after byte {self.table_offset}")
-        if used > self.pixels_bytes:
-            raise Malformed("cut short in the pixels", f"byte {self.pixels_offset + self.pixels_bytes}")
-        return pixels
+        stored = Cursor(file, self.pixels_offset).array(self.pixels_bytes, "pixels", spare=_SPARE_BYTES)
+        if self.pixels_bytes >= 4 * (columns + 1):
+            pixels = np.empty(count + _SPARE_PIXELS, np.int32)
+            pixels[: columns + 1] = stored[: 4 * (columns + 1)].view("<i4")
+            if _expand(table, stored, columns, pixels) - spare_codes <= self.pixels_bytes:
+                return pixels[:count].reshape(self.rows, columns)
+        raise Malformed("cut short in the pixels", f"byte {self.pixels_offset + self.pixels_bytes}")
 
 
 def warm_up() -> None:
-    table, stored = compress(np.zeros((2, 4), np.int32))
-    Compressed(4, 2, 0, len(table), len(stored)).read(io.BytesIO(table + stored))
+    table, stored = compress(np.zeros((4, 4), np.int32))
+    Compressed(4, 4, 0, len(table), len(stored)).read(io.BytesIO(table + stored))
 
 
 def table_bytes(columns: int, rows: int) -> int:
@@ -55,43 +64,60 @@ def table_bytes(columns: int, rows: int) -> int:
 
 
 @kernel
-def _expand(table: Any, words: Any, stored_bytes: int, columns: int, pixels: Any) -> int:
-    """Returns the bytes used, more than `stored_bytes` if they ran out, or −1 for an invalid code.
+def _expand(table: Any, stored: Any, columns: int, pixels: Any) -> int:
+    """Fills in four pixels for each table byte, after the first W + 1. Returns the offset that it reached in `stored`.
 
-    P[i] − P[i − W] is the running sum of the differences, so no pixel waits for the store of the one before it.
-    Indices are unsigned to spare Numba's test for negative ones.
+    P[i] − P[i − W] is the running sum of the differences, so no pixel waits for the one before it.
     """
-    at: Any = 4 * (columns + 1)
-    if at > stored_bytes:
-        return int(at)
-    for i in range(columns + 1):
-        pixels[i] = words[4 * i]
-    rise = np.int64(pixels[columns]) - pixels[0]
-    whole_bytes, left_over = divmod(len(pixels) - columns - 1, 4)
-    invalid: Any = 0
-    for k in range(whole_bytes):
-        codes = np.int64(table[np.uint64(k)])
-        invalid |= codes & (codes >> 1)
-        for j in range(4):
-            length = 1 << ((codes >> 2 * j) & 3)
-            unused_bits = 64 - 8 * length
-            rise += (np.int64(words[np.uint64(at)]) << unused_bits) >> unused_bits
-            at += length
-            above = 4 * k + j + 1
-            pixels[np.uint64(above + columns)] = pixels[np.uint64(above)] + rise
-        if at > stored_bytes:
-            break
-    for j in range(left_over if at <= stored_bytes else 0):
-        code = (np.int64(table[whole_bytes]) >> 2 * j) & 3
-        invalid |= code & (code >> 1)
-        unused_bits = 64 - (8 << code)
-        rise += (np.int64(words[at]) << unused_bits) >> unused_bits
-        at += 1 << code
-        above = 4 * whole_bytes + j + 1
-        pixels[above + columns] = pixels[above] + rise
-    if invalid & 0b01010101:
-        return -1
-    return int(at)
+    at = 4 * (columns + 1)
+    rise = np.int32(pixels[columns] - pixels[0])
+    for k in range(len(table)):
+        if at > len(stored) - _SPARE_BYTES:
+            return len(stored)
+        codes = table[k]
+        rise = _four_pixels(stored, at, _RECIPES, 32 * codes, pixels, 4 * k + 1, columns, rise)
+        at += _TOTAL_LENGTHS[codes]
+    return at
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _four_pixels(
+    _: Any, stored: Any, at: Any, recipes: Any, recipe: Any, pixels: Any, above: Any, columns: Any, rise: Any
+) -> Any:
+    """One table byte in vector instructions, which is three times as fast as a loop and needs no particular CPU.
+
+    Shuffles the 16 bytes at `at` so that each difference ends its own 32-bit lane, shifts it down with its sign, sums
+    along the lanes from `rise`, and adds the four pixels from `above`. Returns the new rise.
+    """
+    signature = numba.int32(stored, at, recipes, recipe, pixels, above, columns, numba.int32)
+
+    def emit(context: Any, code: Any, _: Any, values: Any) -> Any:
+        int32 = ir.IntType(32)
+        as_bytes, as_lanes = ir.VectorType(ir.IntType(8), 16), ir.VectorType(int32, 4)
+
+        def address(argument: int, offset: Any, kind: Any) -> Any:
+            """In the array that is that argument, `offset` past the index that follows it."""
+            data = context.make_array(signature.args[argument])(context, code, values[argument]).data
+            return code.bitcast(code.gep(data, [code.add(values[argument + 1], offset)]), kind.as_pointer())
+
+        def load(argument: int, offset: int, kind: Any) -> Any:
+            return code.load(address(argument, values[argument + 1].type(offset), kind), align=1)
+
+        def lanes(first: Any, order: list[int]) -> Any:
+            """Lanes of `first` in this order; 4 gives zero."""
+            return code.shuffle_vector(first, as_lanes(None), as_lanes(order))
+
+        source, places, shuffled = load(0, 0, as_bytes), load(2, 0, as_bytes), as_bytes(None)
+        for k in map(int32, range(16)):
+            shuffled = code.insert_element(shuffled, code.extract_element(source, code.extract_element(places, k)), k)
+        sums = code.ashr(code.bitcast(shuffled, as_lanes), load(2, 16, as_lanes))
+        sums = code.add(sums, lanes(sums, [4, 0, 1, 2]))
+        sums = code.add(sums, lanes(sums, [4, 4, 0, 1]))
+        rises = code.add(sums, lanes(code.insert_element(as_lanes(None), values[7], int32(0)), [0, 0, 0, 0]))
+        code.store(code.add(rises, load(4, 0, as_lanes)), address(4, values[6], as_lanes), align=1)
+        return code.add(values[7], code.extract_element(sums, int32(3)))
+
+    return signature, emit
 
 
 def compress(pixels: Counts) -> tuple[bytes, bytes]:
