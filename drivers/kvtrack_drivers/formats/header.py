@@ -44,6 +44,8 @@ class Header:
     """The panel's middle, from where the isocentre projects."""
     offset_known: bool = False
     mirror: Mirror = "none"
+    flipped: bool = False
+    """The file says that it is mirrored, but not how."""
     couch: Couch | None = None
     series: Any = None
     """Whatever tells this frame's acquisition from others in the same folder."""

@@ -19,6 +19,7 @@ class Scan:
 
     def __init__(self, vendor: Vendor, frames: list[StoredFrame]) -> None:
         self.vendor = vendor
+        self.flipped_frames = sum(frame.header.flipped for frame in frames if frame.header)
         self._frames = frames
 
     def __len__(self) -> int:

@@ -13,6 +13,7 @@ from kvtrack_drivers.formats.table import Table, mostly_numbers
 _HEXAMOTION_STEP_S = 0.02
 _HEXAMOTION_COLUMNS = ("x", "y", "z")
 _ROBOT_COLUMNS = ("time", "lr", "si", "ap", "about lr", "about si", "about ap")
+_AXIS_NAMES = {"x": 0, "lr": 0, "y": 1, "si": 1, "z": 2, "ap": 2}
 _MAX_POSE = 500.0
 
 
@@ -39,6 +40,7 @@ def read_trace(path: Path) -> Trace:
     # A robot trace may leave out its rotations.
     names = _HEXAMOTION_COLUMNS if hexamotion else _ROBOT_COLUMNS[:4] if table.width == 4 else _ROBOT_COLUMNS
     values = table.full_rows(names)
+    _check_column_names(table)
     if len(rows) < 2:
         raise InputError(path, "a trace needs at least two rows")
 
@@ -54,3 +56,12 @@ def read_trace(path: Path) -> Trace:
     for k in np.flatnonzero(np.abs(pose).max(axis=1) > _MAX_POSE)[:1]:
         raise table.refuse(rows[k], f"a move of more than {_MAX_POSE:g} mm or degrees")
     return Trace(time_s, pose)
+
+
+def _check_column_names(table: Table) -> None:
+    """Neither format has a header, but one that was added must not contradict the format."""
+    line, header = max(((k, title) for k, title in enumerate(table.titles, 1) if title.strip()), default=(0, ""))
+    words = re.findall(r"[a-z]+", header.lower())
+    axes = [_AXIS_NAMES[word] for word in words if word in _AXIS_NAMES][:3]
+    if len(axes) == 3 and (axes != [0, 1, 2] or {"cm", "ms", "rad"} & set(words)):
+        raise InputError(table.path, "the columns must be X (LR), Y (SI), Z (AP), in mm, s and degrees", f"line {line}")

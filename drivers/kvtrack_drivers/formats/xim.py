@@ -44,7 +44,8 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
     seconds, nanoseconds = (plausible(properties.get(key), 2**31) for key in ("StartTime", "StartTimeRemainder"))
     if seconds is not None and nanoseconds is not None:
         header.time_s = seconds + nanoseconds / 1e9
-    if properties.get("ImageFlipped"):
+    header.flipped = bool(properties.get("ImageFlipped"))
+    if header.flipped:
         because = "ImageFlipped is set, and its meaning is unconfirmed"
         header.mirror = header.need("mirror_when_flipped", site.mirror_when_flipped, because) or "none"
     else:

@@ -1,6 +1,8 @@
 """The file that `kvtrack calibrate` writes: the flex, the checks, and the settings that they were made with."""
 
-from kvtrack.settings import Number, Settings, Switch
+from typing import Self
+
+from kvtrack.settings import Number, Settings, Switch, Triple
 from kvtrack_drivers.imagers.flex import Flex
 
 
@@ -9,6 +11,14 @@ class Check(Settings):
     measured: Number
     limit: Number
     at_least: Switch = False
+
+    @classmethod
+    def of(cls, name: str, measured: float, limit: float, at_least: bool = False) -> Self:
+        return cls(name=name, measured=round(float(measured), 3), limit=limit, at_least=at_least)
+
+    @property
+    def bound(self) -> str:
+        return f"at {'least' if self.at_least else 'most'} {self.limit:g}"
 
     @property
     def passed(self) -> bool:
@@ -19,6 +29,8 @@ class Calibration(Settings):
     imager: dict[str, str]
     """A digest of each imager setting that was set, since a path may hold a patient's ID."""
     flex: Flex
+    couch_mm: Triple | None = None
+    """The couch's read-out with the ball at the isocentre."""
     flex_checks: list[Check]
     shift_checks: list[Check] = []  # noqa: RUF012
 

@@ -70,7 +70,7 @@ class FolderSettings(ImagerSettings, Conventions):
         """What a calibration keeps of these settings."""
         values = self.model_dump(mode="json", exclude={"calibration", "driver"}, exclude_none=True)
         values["path"] = os.path.normpath(self.path)
-        return {key: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for key, value in values.items()}
+        return {key: _digest(value) for key, value in values.items()}
 
     def changed_since(self, calibration: Calibration) -> list[str]:
         return sorted({key for key, _ in self.digests().items() ^ calibration.imager.items()})
@@ -93,6 +93,11 @@ class FolderSettings(ImagerSettings, Conventions):
         if changed := self.changed_since(calibration):
             return f"these imager settings differ from those calibrated: {', '.join(changed)}"
         return calibration.unfinished_because()
+
+
+def _digest(value: object) -> str:
+    """With a prefix, so that YAML never takes it for a number."""
+    return "sha256-" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
 def read_folder_settings(site: Path) -> FolderSettings:

@@ -1,6 +1,5 @@
 """A scan's middle frame as the tracker would get it, beside the angles of all its frames."""
 
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +7,14 @@ from matplotlib.axes import Axes
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import centred_panel
+from kvtrack_tools.commissioning.free_name import next_free
 from kvtrack_tools.commissioning.scan_summary import Survey, angle_text, pixels_of
 from kvtrack_tools.reports.page import AXIS_COLOURS, new_figure
 
 
 def save_picture(survey: Survey, path: Path | None) -> Path:
     if path is None:
-        names = (Path(f"inspect-{k}.png" if k > 1 else "inspect.png") for k in itertools.count(1))
-        path = next(name for name in names if not name.exists())
+        path = next_free(Path("inspect.png"))
     elif path.exists():
         raise InputError(path, "already exists; choose another name or remove it")
     angles = [

@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+command = typer.Typer(no_args_is_help=True, help="Commission the imager with scans of a ball: flex, then shift.")
+
+Site = Annotated[Path, typer.Option(help="The site file whose imager took the scans.")]
+Ball = Annotated[float, typer.Option(help="The ball's diameter.")]
+Out = Annotated[Path, typer.Option(help="The folder for calibration.yaml and the reports; the same in both steps.")]
+
+
+@command.command()
+def flex(
+    scans: Annotated[list[Path], typer.Argument(help="Scans of a ball at the isocentre: a full turn each way.")],
+    site: Site,
+    ball_mm: Ball,
+    out: Out,
+) -> None:
+    """Step 1: fit the flex by angle and direction. Exits with 1 if a check fails."""
+    from kvtrack_tools.commissioning.calibration_steps import calibrate_flex
+
+    _finish(*calibrate_flex(scans, site, ball_mm, out))
+
+
+@command.command()
+def shift(
+    scan: Annotated[Path, typer.Argument(help="A scan of the same ball after a couch shift.")],
+    moved_mm: Annotated[
+        tuple[float, float, float],
+        typer.Option(metavar="X Y Z", help="How the ball moved: to the right facing the gantry, towards it, and up."),
+    ],
+    site: Site,
+    ball_mm: Ball,
+    out: Out,
+) -> None:
+    """Step 2: prove each axis and sign. Exits with 1 if a check fails."""
+    from kvtrack_tools.commissioning.calibration_steps import calibrate_shift
+
+    _finish(*calibrate_shift(scan, site, ball_mm, out, moved_mm))
+
+
+def _finish(passed: bool, text: str) -> None:
+    print(text)
+    raise typer.Exit(0 if passed else 1)

@@ -1,0 +1,86 @@
+"""The two steps of `kvtrack calibrate`, from scans to the calibration file and its reports."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from kvtrack.errors import InputError, without_patient_id
+from kvtrack.geometry import Vector
+from kvtrack.settings import load
+from kvtrack_drivers.imagers.calibration import Calibration, Check
+from kvtrack_drivers.imagers.folder_settings import read_folder_settings
+from kvtrack_tools.commissioning.ball_scan import find_ball
+from kvtrack_tools.commissioning.calibration_report import write_flex_report, write_shift_report
+from kvtrack_tools.commissioning.flex_fit import fit_flex
+from kvtrack_tools.commissioning.free_name import next_free
+from kvtrack_tools.commissioning.shift_proof import check_shift_is_telling, prove_shift
+
+FILE_NAME = "calibration.yaml"
+_FIRST_LINE = "# Written by `kvtrack calibrate`. Name this file under `imager: calibration:` in the site file.\n"
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    text: str
+
+
+def calibrate_flex(scans: list[Path], site: Path, ball_mm: float, out: Path) -> Outcome:
+    path, report = out / FILE_NAME, out / "flex.html"
+    for existing in filter(Path.exists, (path, report)):
+        raise InputError(existing, "already exists; give each calibration a folder of its own")
+    imager = read_folder_settings(site).model_copy(update={"calibration": None})
+    ball = find_ball(scans, imager, ball_mm)
+    fit = fit_flex(ball)
+    out.mkdir(parents=True, exist_ok=True)
+    _save(Calibration(imager=imager.digests(), flex=fit.flex, couch_mm=ball.couch_mm, flex_checks=fit.checks), path)
+    advice = "" if len(fit.fits) == 2 else "The flex needs a full turn in each direction: give both scans together."
+    write_flex_report(report, imager.machine, fit, advice)
+    next_step = "Now shift the couch, scan the ball again, and run `kvtrack calibrate shift`."
+    return _outcome(fit.checks, report, next_step, advice)
+
+
+def calibrate_shift(scan: Path, site: Path, ball_mm: float, out: Path, moved_mm: Vector) -> Outcome:
+    """Each attempt gets a report of its own; the calibration file holds the last one's result."""
+    check_shift_is_telling(moved_mm)
+    path = out / FILE_NAME
+    if not path.exists():
+        raise InputError(path, "not found; run `kvtrack calibrate flex` with this --out first")
+    calibration = load(Calibration, path)
+    imager = read_folder_settings(site).model_copy(update={"calibration": path})
+    if changed := imager.changed_since(calibration):
+        raise InputError(site, f"differs from what the flex was measured with ({', '.join(changed)})", "imager")
+    if not all(check.passed for check in calibration.flex_checks):
+        raise InputError(path, calibration.unfinished_because())
+    ball = find_ball([scan], imager, ball_mm)
+    proof = prove_shift(ball, moved_mm, calibration.couch_mm, flips=imager.mirror_when_flipped is not None)
+    _save(calibration.model_copy(update={"shift_checks": proof.checks}), path)
+    report = next_free(out / "shift.html")
+    write_shift_report(report, imager.machine, ball, proof)
+    moves = ", ".join(
+        f"{axis} {seen:+.2f} for {stated:+g}"
+        for axis, seen, stated in zip("XYZ", proof.measured_mm, moved_mm, strict=True)
+    )
+    next_step = f"For `mode: commissioned`, add under `imager`: calibration: {without_patient_id(path.absolute())}"
+    passed, text = _outcome(proof.checks, report, next_step, proof.advice)
+    return Outcome(passed, f"Measured shift, mm: {moves}\n{text}")
+
+
+def _save(calibration: Calibration, path: Path) -> None:
+    """Whole or not at all, as a service may be starting."""
+    content = calibration.model_dump(mode="json", exclude_defaults=True)
+    draft = path.with_suffix(".draft")
+    draft.write_text(
+        _FIRST_LINE + yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120),
+        "utf-8",
+    )
+    draft.replace(path)
+
+
+def _outcome(checks: list[Check], report: Path, next_step: str, advice: str) -> Outcome:
+    passed = all(check.passed for check in checks)
+    lines = [
+        f"{'pass' if check.passed else 'FAIL'}  {check.name}: {check.measured:g} ({check.bound})" for check in checks
+    ]
+    verdict = f"Passed. {next_step}" if passed else f"Not passed. {advice}".strip()
+    return Outcome(passed, "\n".join([*lines, f"Report: {without_patient_id(report)}", verdict]))

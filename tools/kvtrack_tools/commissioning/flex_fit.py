@@ -1,0 +1,71 @@
+"""Calibration's first step: the flex, from a ball at the isocentre."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from kvtrack.geometry import Floats
+from kvtrack_drivers.imagers.calibration import Check
+from kvtrack_drivers.imagers.flex import DIRECTIONS, TERMS, Direction, Flex, FlexCurve, flex_terms
+from kvtrack_tools.commissioning.ball_scan import BallSightings, largest_gap_deg
+
+MIN_FOUND_PERCENT = 80.0
+# The curve's shortest wave is 120° long.
+MAX_GAP_DEG = 30.0
+MAX_FLEX_MM = 3.0
+MAX_RESIDUAL_MM = 0.2
+# A sighting farther than this from the curve counts for less in the fit.
+_OUTLIER_MM = 0.2
+
+
+class CurveFit(NamedTuple):
+    angles_deg: Floats
+    seen_mm: Floats
+    fitted_mm: Floats
+    """Both (frames, 2), at the isocentre."""
+
+
+class FlexFit(NamedTuple):
+    flex: Flex
+    """Only the directions that passed."""
+    fits: dict[Direction, CurveFit]
+    checks: list[Check]
+
+
+def fit_flex(ball: BallSightings) -> FlexFit:
+    result = FlexFit({}, {}, [found_check(ball)])
+    for direction in DIRECTIONS:
+        turning = ball.directions == direction
+        angles_deg, seen_mm = ball.angles_deg[turning], ball.at_isocentre_mm[turning]
+        gap = Check.of(f"Largest gap in the angles, {direction} (°)", largest_gap_deg(angles_deg), MAX_GAP_DEG)
+        result.checks.append(gap)
+        if not gap.passed:
+            continue
+        terms = np.array([flex_terms(angle_deg) for angle_deg in angles_deg])
+        u_mm, v_mm = (_robust_fit(terms, axis_mm).round(4) for axis_mm in seen_mm.T)
+        fitted_mm = np.column_stack([terms @ u_mm, terms @ v_mm])
+        result.fits[direction] = CurveFit(angles_deg, seen_mm, fitted_mm)
+        checks = [
+            Check.of(f"Largest flex, {direction} (mm)", np.linalg.norm(fitted_mm, axis=1).max(), MAX_FLEX_MM),
+            Check.of(f"RMS residual, {direction} (mm)", rms_mm(seen_mm - fitted_mm), MAX_RESIDUAL_MM),
+        ]
+        result.checks.extend(checks)
+        if all(check.passed for check in checks):
+            result.flex[direction] = FlexCurve(u_mm=u_mm.tolist(), v_mm=v_mm.tolist())
+    return result
+
+
+def found_check(ball: BallSightings) -> Check:
+    return Check.of("Frames with the ball found (%)", 100 * len(ball.views) / ball.frames, MIN_FOUND_PERCENT, True)
+
+
+def rms_mm(residuals_mm: Floats) -> float:
+    """Of the residuals' lengths, without the longest 2%: a rod or a couch rail may hide the ball for a moment."""
+    squares = np.sort(np.sum(residuals_mm**2, axis=1))
+    return float(np.sqrt(squares[: len(squares) - len(squares) // 50].mean()))
+
+
+def _robust_fit(terms: Floats, seen_mm: Floats) -> Floats:
+    fit = least_squares(lambda c: terms @ c - seen_mm, np.zeros(TERMS), loss="soft_l1", f_scale=_OUTLIER_MM)
+    return np.asarray(fit.x)

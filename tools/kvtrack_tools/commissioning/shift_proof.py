@@ -1,0 +1,118 @@
+"""Calibration's second step: a known couch shift must come out with the right size and sign on every axis."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from kvtrack.errors import InputError
+from kvtrack.geometry import Floats, Vector, View, project
+from kvtrack_drivers.imagers.calibration import Check
+from kvtrack_tools.commissioning.ball_scan import BallSightings, largest_gap_deg
+from kvtrack_tools.commissioning.flex_fit import found_check, rms_mm
+
+MIN_MOVE_MM, MIN_DIFFERENCE_MM, MAX_SHIFT_MM = 4.0, 2.0, 22.0
+MIN_ARC_DEG = 170.0
+MAX_ERROR_MM = 0.5
+MAX_RESIDUAL_MM = 0.3
+MAX_READ_OUT_ERROR_MM = 1.0
+MIN_SIDE_RATIO = 1.1
+_OUTLIER_MM = 0.3
+_FITS_MM = 1.5
+
+
+class Reading(NamedTuple):
+    """One way in which the frames might have been misread."""
+
+    u_sign: int = 1
+    v_sign: int = 1
+    angle_sign: int = 1
+    turn_deg: int = 0
+
+
+class ShiftProof(NamedTuple):
+    stated_mm: Vector
+    measured_mm: Floats
+    residuals_mm: Floats
+    """(frames, 2) at the isocentre."""
+    checks: list[Check]
+    advice: str
+
+
+def check_shift_is_telling(shift_mm: Vector) -> None:
+    """With a small or a repeated move, a reversed or swapped axis would pass."""
+    sizes_mm = np.sort(np.abs(shift_mm))
+    if not (sizes_mm[0] >= MIN_MOVE_MM and np.diff(sizes_mm).min() >= MIN_DIFFERENCE_MM):
+        needs = f"at least {MIN_MOVE_MM:g} mm along each axis, with sizes at least {MIN_DIFFERENCE_MM:g} mm apart"
+        raise InputError(Path("--moved-mm"), f"move {needs}, such as 5 15 10")
+    if np.linalg.norm(sizes_mm) > MAX_SHIFT_MM:
+        raise InputError(Path("--moved-mm"), f"move no more than {MAX_SHIFT_MM:g} mm in all, such as 5 15 10")
+
+
+def prove_shift(ball: BallSightings, stated_mm: Vector, couch_before_mm: Vector | None, flips: bool) -> ShiftProof:
+    """`flips` says that the site has a setting for flipped frames, which only such frames can prove."""
+    measured_mm, residuals_mm = _triangulate(ball, Reading())
+    # Reversed columns and a source on the opposite side cancel, but for the magnification.
+    _, opposite_mm = _triangulate(ball, Reading(u_sign=-1, turn_deg=180))
+    side_ratio = min(rms_mm(opposite_mm) / max(rms_mm(residuals_mm), 1e-3), 99.0)
+    checks = [
+        found_check(ball),
+        Check.of("Arc covered (°)", 360.0 - largest_gap_deg(ball.angles_deg), MIN_ARC_DEG, at_least=True),
+        *(
+            Check.of(f"Error along {axis} (mm)", abs(error_mm), MAX_ERROR_MM)
+            for axis, error_mm in zip("XYZ", measured_mm - stated_mm, strict=True)
+        ),
+        Check.of("RMS residual (mm)", rms_mm(residuals_mm), MAX_RESIDUAL_MM),
+        Check.of("Residual with the source opposite, as a ratio", side_ratio, MIN_SIDE_RATIO, at_least=True),
+    ]
+    advice = "" if all(check.passed for check in checks[2:]) else _advice(ball, stated_mm)
+    if ball.couch_mm and couch_before_mm:
+        error_mm = np.abs(np.subtract(ball.couch_mm, couch_before_mm) - stated_mm).max()
+        checks.append(Check.of("Error of the couch read-out (mm)", error_mm, MAX_READ_OUT_ERROR_MM))
+        if not checks[-1].passed:
+            advice = (
+                advice or "The couch read-out in the frames did not change by the stated shift. Move the couch itself."
+            )
+    if flips:
+        checks.append(Check.of("Frames with ImageFlipped set (%)", 100 * ball.flipped_frames / ball.frames, 50.0, True))
+        if not checks[-1].passed:
+            advice = advice or "To prove `mirror_when_flipped`, scan in the mode that sets ImageFlipped, or remove it."
+    return ShiftProof(stated_mm, measured_mm, residuals_mm, checks, advice)
+
+
+def _residuals_mm(ball: BallSightings, reading: Reading) -> Callable[[Floats], Floats]:
+    """For a ball at a point: seen less projected, (frames, 2) at the isocentre."""
+    angles_deg, sad_mm, sdd_mm = np.transpose(ball.views)
+    views = View(reading.angle_sign * angles_deg + reading.turn_deg, sad_mm, sdd_mm)
+    seen_mm = ball.uv_mm * (reading.u_sign, reading.v_sign)
+    return lambda at: (seen_mm - np.transpose(project(at[0], at[1], at[2], views))) * (sad_mm / sdd_mm)[:, None]
+
+
+def _triangulate(ball: BallSightings, reading: Reading) -> tuple[Floats, Floats]:
+    residuals_mm = _residuals_mm(ball, reading)
+    fit = least_squares(
+        lambda point_mm: residuals_mm(point_mm).ravel(), np.zeros(3), loss="soft_l1", f_scale=_OUTLIER_MM
+    )
+    return fit.x, residuals_mm(fit.x)
+
+
+def _advice(ball: BallSightings, stated_mm: Vector) -> str:
+    """Names the misreading that would explain the scan. Nothing is changed: the couch may have been misread too."""
+    readings = itertools.starmap(Reading, itertools.product((1, -1), (1, -1), (1, -1), (0, 90, 180, 270)))
+    misfit_mm, best = min((rms_mm(_residuals_mm(ball, reading)(np.array(stated_mm))), reading) for reading in readings)
+    changes = [
+        change
+        for change, applies in (
+            ("the columns reversed (`mirror`)", best.u_sign < 0),
+            ("the rows reversed (`mirror`)", best.v_sign < 0),
+            ("the angle counted the other way", best.angle_sign < 0),
+            (f"{best.turn_deg}° added to the angle (`angle_is`)", best.turn_deg),
+        )
+        if applies
+    ]
+    if misfit_mm > _FITS_MM or not changes:
+        return "No reversed axis or turned angle explains this. Check the shift that was made, and the ball's mount."
+    return f"The scan fits the stated shift with {' and '.join(changes)}. Check the shift's signs, then those settings."
