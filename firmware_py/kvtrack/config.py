@@ -30,14 +30,19 @@ class CoreSettings(Settings):
         return plan.gate if plan and plan.gate else self.gate
 
     def load_plan(self, path: Path) -> Plan:
-        """The plan in `path`, if its gate can ever permit the beam with these settings."""
-        plan = load(Plan, path)
+        return self.check_plan(load(Plan, path), path)
+
+    def check_plan(self, plan: Plan, path: Path) -> Plan:
+        """The plan, if its gate can ever permit the beam with these settings."""
         gate = self.gate_for(plan)
-        if gate.judge == "predicted" and not self.motion.predict_ms:
-            raise InputError(path, "the gate judges the predicted position, but motion.predict_ms is 0")
+        self.check_gate(gate, path)
         if gate.rotation_deg and len(plan.markers) < 3:
             raise InputError(path, "the gate limits rotation, which needs three or more markers")
         return plan
+
+    def check_gate(self, gate: GateSettings, path: Path) -> None:
+        if gate.judge == "predicted" and not self.motion.predict_ms:
+            raise InputError(path, "the gate judges the predicted position, but motion.predict_ms is 0")
 
 
 class RecordSettings(Settings):

@@ -44,7 +44,7 @@ class Pipeline:
         self._couch_mm: Vector | None = None
         self._couch_check: CouchCheck | None = None
         self.excluded: list[int] = []
-        self.shifts_mm: list[Vector] = []
+        self._untaken_shift_mm: Vector | None = None
         self.result = Result(None, State.SEARCHING, NO_FAULT, Hold.NOT_TRACKING, Estimate())
         self._start_stages()
 
@@ -169,7 +169,7 @@ class Pipeline:
         self._couch_mm = before
 
     def _shift(self, shift_mm: Vector) -> None:
-        self.shifts_mm.append(shift_mm)
+        self._untaken_shift_mm = shift_mm
         if self._expected_mm is None:
             return  # nothing has been seen that the shift could make wrong
         x, y, z = self._expected_mm
@@ -182,6 +182,11 @@ class Pipeline:
         self._recent.clear()
         self._supervisor.gate.require_resume()
         self._interrupt(Fault.COUCH_UNCONFIRMED)
+
+    def take_shift(self) -> Vector | None:
+        """The couch shift that the last event brought, typed or read from its frame."""
+        shift_mm, self._untaken_shift_mm = self._untaken_shift_mm, None
+        return shift_mm
 
     @property
     def couch_in_frames(self) -> bool:

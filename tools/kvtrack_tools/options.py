@@ -19,3 +19,10 @@ Tracker = Annotated[str | None, typer.Option("--tracker", metavar="NAME", help="
 PredictMs = Annotated[
     float | None, typer.Option("--predict-ms", metavar="N", help="Also predict the position this far ahead, 0 to 1000.")
 ]
+Config = Annotated[Path, typer.Argument(metavar="SITE.yaml", help="The site file.")]
+RecordFolder = Annotated[Path, typer.Argument(metavar="RECORD", help="A fraction's folder under record.directory.")]
+RunningSite = Annotated[
+    Path,
+    typer.Option("--site", metavar="SITE.yaml", envvar="KVTRACK_SITE", help="The running service's site file."),
+]
+INSTALLED_SITE = Path("/etc/kvtrack/site.yaml")

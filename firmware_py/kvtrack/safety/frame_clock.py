@@ -1,5 +1,6 @@
 """Checks each frame's time and angle against those before it, and keeps one clock for the whole fraction."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field
@@ -42,6 +43,8 @@ class FrameClock:
 
     def check(self, exposure: Exposure, arrived_s: float | None) -> Fault:
         """What is wrong with a frame's time or angle. `arrived_s` is on the host's clock; None offline."""
+        if not math.isfinite(exposure.time_s + exposure.view.kv_angle_deg):
+            return Fault.MISSING_ANGLE
         good, previous = self._good, self._previous
         if good is None or previous is None or self._starts_acquisition(exposure, arrived_s):
             return NO_FAULT
@@ -58,6 +61,8 @@ class FrameClock:
     def advance(self, exposure: Exposure, arrived_s: float | None) -> Fault:
         """Like `check`, and moves the clock on."""
         faults = self.check(exposure, arrived_s)
+        if faults is Fault.MISSING_ANGLE:
+            return faults
         if faults:
             self._stepped_back |= faults is Fault.TIME_BACKWARDS
         else:

@@ -4,6 +4,7 @@ from collections import deque
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtrack.geometry import Floats, Vector, View, to_beam_axes
 
@@ -14,7 +15,6 @@ LEAST_BREATHING_S = 8.0
 MOST_BREATHING_S = 20.0
 LONGEST_GAP_S = 1.5
 KEPT_FRAMES = 600
-HOLD_SEARCH_STEP_S = 0.5
 
 
 class Resting(NamedTuple):
@@ -46,24 +46,32 @@ class RecentPositions:
         frames = frames[gaps[-1] + 1 :] if len(gaps) else frames
         if not len(frames):
             return None
-        first_s, last_s = frames[0, 0], frames[-1, 0]
+        time_s = frames[:, 0]
+        starts, still = _plateaus(time_s, frames[:, 2:])
         # Between breath holds the latest plateau counts, not the breathing that followed it.
-        earliest_end_s = first_s + PLATEAU_S if self._breath_hold else max(first_s + PLATEAU_S, last_s)
-        for end_s in np.arange(last_s, earliest_end_s - 1e-6, -HOLD_SEARCH_STEP_S):
-            plateau = _average(frames[(frames[:, 0] >= end_s - PLATEAU_S) & (frames[:, 0] <= end_s)], "plateau")
-            if plateau.spread_mm < PLATEAU_SPREAD_MM:
-                return plateau
-        if self._breath_hold or last_s - first_s < LEAST_BREATHING_S:
+        if still[-1] or (self._breath_hold and still.any()):
+            end = np.flatnonzero(still)[-1]
+            return _average(frames[starts[end] : end + 1], "plateau")
+        if self._breath_hold or time_s[-1] - time_s[0] < LEAST_BREATHING_S:
             return None
-        return _average(frames[frames[:, 0] >= last_s - MOST_BREATHING_S], "breathing mean")
+        return _average(frames[time_s >= time_s[-1] - MOST_BREATHING_S], "breathing mean")
+
+
+def _plateaus(time_s: Floats, positions_mm: Floats) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """For the stretch that ends at each frame: its first frame, and whether the target was still throughout."""
+    starts = np.searchsorted(time_s, time_s - PLATEAU_S)
+    sums = np.cumsum(np.pad(np.hstack([positions_mm, positions_mm**2]), ((1, 0), (0, 0))), axis=0)
+    means = (sums[1:] - sums[starts]) / (np.arange(len(time_s)) + 1 - starts)[:, None]
+    variance = (means[:, 3:] - means[:, :3] ** 2).sum(axis=1)
+    return starts, (variance < PLATEAU_SPREAD_MM**2) & (starts > 0)
 
 
 def _average(frames: Floats, basis: Literal["plateau", "breathing mean"]) -> Resting:
     _, angle_deg, x, y, z = frames.T
     views = View(angle_deg, 0.0, 0.0)
-    across, _ = to_beam_axes(x, z, views)
     along_x, _ = to_beam_axes(1.0, 0.0, views)
     along_z, _ = to_beam_axes(0.0, 1.0, views)
+    across = x * along_x + z * along_z
     # A tapered window, so that the part of a breath at either end does not pull the mean.
     weights = np.hanning(len(frames) + 2)[1:-1]
     means = np.average([x, y, z, across, along_x, along_z], axis=1, weights=weights).tolist()

@@ -4,10 +4,12 @@ import base64
 import io
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 AXIS_COLOURS = {"LR": "#0072b2", "SI": "#009e73", "AP": "#d55e00"}
@@ -21,11 +23,13 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def new_figure(width_in: float = 9.0, height_in: float = 4.0) -> Figure:
+def new_figure(width_in: float = 9.0, height_in: float = 4.0) -> "Figure":
+    from matplotlib.figure import Figure  # slow to import, and not every page has a plot
+
     return Figure(figsize=(width_in, height_in), layout="constrained")
 
 
-def figure_uri(figure: Figure) -> str:
+def figure_uri(figure: "Figure") -> str:
     """The figure as an <img> source. PNG, so that its size does not grow with the number of frames."""
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)

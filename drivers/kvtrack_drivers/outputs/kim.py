@@ -1,0 +1,25 @@
+"""KIM's 57-byte datagram: position, rotation, MV gantry angle and a hold flag.
+
+Its one public receiver ignores the flag and adds each y to a couch position, so a repeated value would drive the
+couch away. Unless the state is tracking, position and rotation are therefore zero.
+"""
+
+import struct
+
+from kvtrack.ports import KV_MINUS_MV_DEG, Message
+from kvtrack.safety.result import Hold, State
+
+DATAGRAM = struct.Struct("<7d?")
+_ZERO = (0.0, 0.0, 0.0)
+
+
+def encode(message: Message) -> bytes:
+    result = message.result
+    position = rotation = _ZERO
+    if result.state is State.TRACKING:
+        position, rotation = result.estimate.position_mm or _ZERO, result.estimate.rotation_deg or _ZERO
+    gantry_deg = 0.0
+    if result.exposure:
+        # Twice, because a tiny negative angle comes out of the first as 360.0.
+        gantry_deg = (result.exposure.view.kv_angle_deg - KV_MINUS_MV_DEG[message.run.vendor]) % 360 % 360
+    return DATAGRAM.pack(*position, *rotation, gantry_deg, result.hold is not Hold.NONE)

@@ -1,0 +1,219 @@
+"""A fraction's journal: one JSON object a line, only ever appended to. docs/records.md gives the format."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kvtrack import events
+from kvtrack.config import CoreSettings
+from kvtrack.errors import InputError
+from kvtrack.frame import Couch, Estimate, Exposure, Frame, Sightings
+from kvtrack.geometry import Panel, Vector, View
+from kvtrack.plan import Plan
+from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
+from kvtrack.safety.result import Hold, Result, State
+from kvtrack.settings import validate
+
+FORMAT = 1
+JOURNAL = "journal.jsonl"
+MAX_LINE_BYTES = 1 << 20
+
+_COMMANDS: dict[str, type[events.Command]] = {
+    "couch": events.CouchShifted,
+    "exclude-marker": events.MarkerExcluded,
+    "relock": events.Relocked,
+    "restart": events.Restarted,
+    "resume": events.Resumed,
+}
+_COMMAND_NAMES = {command: name for name, command in _COMMANDS.items()}
+
+
+class Timing(NamedTuple):
+    latency_ms: float
+    """From the frame's arrival to the send."""
+    find_ms: float
+    update_ms: float
+
+
+class Entry(NamedTuple):
+    at_s: float
+    """Since the fraction began, on the host's clock."""
+    event: events.Event
+    result: Result
+    overruled: Fault = NO_FAULT
+    """Faults that arose after the result was made, so that a hold went out in its place."""
+    timing: Timing | None = None
+    shift_mm: Vector | None = None
+    """The couch shift that this event brought, typed or read from the frame."""
+    pixels: tuple[str, int] | None = None
+    """The stored frame's file within the record, and the panel's full scale."""
+
+    @property
+    def sent(self) -> Result:
+        return self.result.held_for(self.overruled) if self.overruled else self.result
+
+
+def line(kind: str, fields: dict[str, Any]) -> bytes:
+    return json.dumps({"type": kind, **fields}, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
+def entry_line(entry: Entry) -> bytes:
+    fields = {"at_s": round(entry.at_s, 4), "event": _event_fields(entry.event), "result": result_fields(entry.result)}
+    optional = {
+        "overruled": fault_names(entry.overruled),
+        "timing": entry.timing and {name: round(ms, 4) for name, ms in entry.timing._asdict().items()},
+        "shift_mm": entry.shift_mm,
+        "pixels": entry.pixels,
+    }
+    return line("entry", fields | {name: value for name, value in optional.items() if value})
+
+
+def result_fields(result: Result) -> dict[str, Any]:
+    estimate = result.estimate
+    return {
+        "state": result.state.name.lower(),
+        "faults": fault_names(result.faults),
+        "hold": result.hold.name.lower(),
+        "in_grace": result.in_grace,
+        "position_mm": estimate.position_mm,
+        "error95_mm": estimate.error95_mm,
+        "rotation_deg": estimate.rotation_deg,
+        "predicted_mm": estimate.predicted_mm,
+    }
+
+
+def _event_fields(event: events.Event) -> dict[str, Any]:
+    if isinstance(event, events.Interrupted):
+        return {"kind": "interrupted", "faults": fault_names(event.fault)}
+    if not isinstance(event, events.Seen):
+        return {"kind": _COMMAND_NAMES[type(event)], **asdict(event)}
+    sightings, exposure = event.sightings, event.sightings.exposure
+    return {
+        "kind": "frame",
+        "time_s": exposure.time_s,
+        **exposure.view._asdict(),
+        "acquisition": exposure.acquisition,
+        "couch": exposure.couch,
+        "file": exposure.name,
+        "panel": sightings.panel,
+        "uv_mm": [None if math.isnan(u + v) else (u, v) for u, v in sightings.uv_mm.tolist()],
+        "scores": [score if math.isfinite(score) else None for score in sightings.scores.tolist()],
+        "faults": fault_names(sightings.faults),
+        "confirmed": bool(sightings.confirmed),
+        "arrived_s": event.arrived_s,
+        "io_faults": fault_names(event.io_faults),
+    }
+
+
+class Record:
+    """A fraction's folder, opened for reading. A last line that a crash cut short is left out."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = path.parent if path.name == JOURNAL else path
+        self.journal = self.folder / JOURNAL
+        if not self.journal.is_file():
+            raise InputError(path, f"not a fraction's record: it has no {JOURNAL}")
+        self.header = next((fields for _, fields in self.lines()), {})
+        if self.header.get("type") != "header" or not isinstance(self.header.get("format"), int):
+            raise InputError(self.journal, "does not start with a record's header")
+        if self.header["format"] > FORMAT:
+            raise InputError(self.journal, f"is in format {self.header['format']}, which needs a newer kvtrack")
+        self.settings = validate(CoreSettings, self.header.get("settings"), self.journal, "settings")
+        self.plan = validate(Plan, self.header.get("plan"), self.journal, "plan")
+
+    def lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each whole line, with its number."""
+        with self.journal.open("rb") as file:
+            for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+                if not text.endswith(b"\n") and not file.read(1):
+                    return
+                try:
+                    fields = dict(json.loads(text))
+                except (ValueError, TypeError, RecursionError):
+                    raise InputError(self.journal, "is damaged", f"line {number}") from None
+                yield number, fields
+
+    def entries(self) -> Iterator[Entry]:
+        for number, fields in self.lines():
+            if fields.get("type") == "entry":
+                try:
+                    yield _entry(fields)
+                except (KeyError, TypeError, ValueError):
+                    raise InputError(self.journal, "is damaged", f"line {number}") from None
+
+    def frame(self, entry: Entry) -> Frame | None:
+        """The entry's frame, if it was stored whole."""
+        if entry.pixels is None or not isinstance(entry.event, events.Seen) or entry.event.sightings.panel is None:
+            return None
+        try:
+            pixels = np.load(self.folder / "frames" / Path(entry.pixels[0]).name).astype(np.int32)
+        except (OSError, ValueError, EOFError):
+            return None
+        return Frame(entry.event.sightings.exposure, entry.event.sightings.panel, pixels, entry.pixels[1])
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    event, told = _event(fields["event"]), fields["result"]
+    estimate = Estimate(
+        _vector(told["position_mm"]), told["error95_mm"], _vector(told["rotation_deg"]), _vector(told["predicted_mm"])
+    )
+    result = Result(
+        event.sightings.exposure if isinstance(event, events.Seen) else None,
+        State[told["state"].upper()],
+        _faults(told["faults"]),
+        Hold[told["hold"].upper()],
+        estimate,
+        told["in_grace"],
+    )
+    return Entry(
+        float(fields["at_s"]),
+        event,
+        result,
+        _faults(fields.get("overruled", [])),
+        Timing(**fields["timing"]) if "timing" in fields else None,
+        _vector(fields.get("shift_mm")),
+        tuple(fields["pixels"]) if "pixels" in fields else None,
+    )
+
+
+def _event(fields: dict[str, Any]) -> events.Event:
+    match fields["kind"]:
+        case "frame":
+            return events.Seen(_sightings(fields), fields["arrived_s"], _faults(fields["io_faults"]))
+        case "interrupted":
+            return events.Interrupted(_faults(fields["faults"]))
+        case "couch":
+            return events.CouchShifted(tuple(fields["shift_mm"]))
+        case "relock":
+            return events.Relocked({int(marker): tuple(pixel) for marker, pixel in fields["pixels"].items()})
+        case kind:
+            return _COMMANDS[kind](**{name: value for name, value in fields.items() if name != "kind"})
+
+
+def _sightings(fields: dict[str, Any]) -> Sightings:
+    view = View(*(float(fields[name]) for name in View._fields))
+    couch = fields["couch"] and Couch(tuple(fields["couch"][0]), fields["couch"][1])
+    return Sightings(
+        Exposure(float(fields["time_s"]), view, fields["acquisition"], couch, fields["file"]),
+        np.array([uv or (None, None) for uv in fields["uv_mm"]], np.float64),
+        np.array(fields["scores"], np.float64),
+        _faults(fields["faults"]),
+        fields["confirmed"],
+        fields["panel"] and Panel(*fields["panel"]),
+    )
+
+
+def _faults(names: list[str]) -> Fault:
+    return Fault(sum(Fault[name.upper()] for name in names))
+
+
+def _vector(values: list[float] | None) -> Vector | None:
+    if values is None:
+        return None
+    x, y, z = map(float, values)
+    return x, y, z

@@ -1,0 +1,97 @@
+"""The control socket: a Unix socket that only the service's owner and group can reach."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import stat
+from pathlib import Path
+from typing import Any
+
+from kvtrack.errors import InputError
+from kvtrack.requests import MAX_REQUEST_BYTES, Request, socket_address
+from kvtrack.service.desk import Desk, Refusal
+from kvtrack.service.status import picture, status
+from kvtrack.service.transmitter import Transmitter
+from kvtrack.settings import validate
+
+MAX_CLIENTS = 16
+REQUEST_WAIT_S = 5.0
+
+
+def claim_socket(path: Path) -> socket.socket:
+    """Listens at `path`, unless another service does. One that crashed leaves a dead socket, which is replaced."""
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        with socket_address(path) as address:
+            with socket.socket(socket.AF_UNIX) as caller:
+                caller.setblocking(False)
+                try:
+                    caller.connect(address)
+                    raise InputError(path, "another kvtrack service is already running here")
+                except (FileNotFoundError, ConnectionRefusedError):
+                    pass
+            if os.path.lexists(path) and stat.S_ISSOCK(path.lstat().st_mode):
+                path.unlink()
+            listener.bind(address)
+        path.chmod(0o660)  # before listening, so that nobody else can connect in between
+        listener.listen()
+    except OSError as error:
+        raise InputError(path, f"cannot be the control socket ({error.strerror}); set control_socket") from None
+    return listener
+
+
+class ControlServer:
+    def __init__(self, desk: Desk, transmitter: Transmitter) -> None:
+        self._desk, self._transmitter = desk, transmitter
+        self._clients = 0
+        self._watchers: set[asyncio.StreamWriter] = set()
+
+    async def serve(self, listener: socket.socket) -> asyncio.Server:
+        return await asyncio.start_unix_server(self._attend, sock=listener, limit=MAX_REQUEST_BYTES)
+
+    def publish(self) -> None:
+        """Tells each watcher that has taken the last update; a slow one misses some and delays nothing."""
+        ready = [watcher for watcher in self._watchers if not watcher.transport.get_write_buffer_size()]
+        if not ready:
+            return
+        sent, fraction = self._transmitter.last, self._desk.fraction
+        update = status(self._desk, sent)
+        if fraction and fraction.latest and fraction.latest[0].exposure is sent.result.exposure:
+            update["picture"] = picture(*fraction.latest, fraction.plan.positions_mm)
+        line = _line(update)
+        for watcher in ready:
+            if not watcher.is_closing():
+                watcher.write(line)
+
+    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._clients += 1
+        # A caller that hangs up, or a service that stops, just ends the call.
+        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
+            try:
+                writer.write(_line(await self._answer(reader, writer)))
+            except (Refusal, InputError) as refusal:
+                writer.write(_line({"refused": str(refusal)}))
+            finally:
+                self._clients -= 1
+                self._watchers.discard(writer)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> dict[str, Any]:
+        if self._clients > MAX_CLIENTS:
+            raise Refusal(f"more than {MAX_CLIENTS} callers at once")
+        try:
+            content = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_WAIT_S))
+        except (ValueError, RecursionError, TimeoutError):
+            raise Refusal(f"expected one line of JSON, of at most {MAX_REQUEST_BYTES // 1024} KiB") from None
+        request = validate(Request, content, Path("the request")).root
+        if request.command == "watch":
+            self._watchers.add(writer)
+            await reader.read(1)
+        if request.command in ("status", "watch"):
+            return status(self._desk, self._transmitter.last)
+        return {"done": await self._desk.do(request)}
+
+
+def _line(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields).encode() + b"\n"

@@ -1,0 +1,103 @@
+"""What the service tells an operator's tools. Vectors are in room axes, as on the wire."""
+
+import base64
+import math
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from kvtrack import couch
+from kvtrack.frame import Frame, Sightings
+from kvtrack.geometry import Floats, Vector, project, to_pixel
+from kvtrack.ports import Message, Vendor
+from kvtrack.record import result_fields
+from kvtrack.safety.gate_settings import GateSettings
+from kvtrack.safety.result import Hold, advice
+from kvtrack.service.desk import Desk
+from kvtrack.service.fraction import Fraction
+from kvtrack.service.journal import Unfinished
+
+PICTURE_MARGIN_MM = 25.0
+PICTURE_MOST_PIXELS = 384
+
+
+def status(desk: Desk, sent: Message) -> dict[str, Any]:
+    """`sent` is the last message to go out, so this never says more than the controller was told."""
+    result, run, fraction = sent.result, sent.run, desk.fraction
+    return {
+        "mode": run.mode,
+        "simulated": run.simulated,
+        "sequence": sent.sequence,
+        "sent_s": sent.sent_s,
+        "beam": "permitted" if result.hold is Hold.NONE else "held",
+        **result_fields(result),
+        "advice": [{"cause": cause, "action": action} for cause, action in advice(result.hold, result.faults)],
+        "kv_angle_deg": result.exposure and result.exposure.view.kv_angle_deg,
+        "latency_ms": 1000 * sent.age_s if result.exposure else None,
+        "budget_ms": desk.site.timing.budget_ms,
+        "fraction": fraction and _fraction(fraction, desk.site.gate_for(fraction.plan), run.vendor),
+        "interrupted": desk.unfinished and _unfinished(desk.unfinished),
+    }
+
+
+def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[str, Any]:
+    pipeline, plan = fraction.pipeline, fraction.plan
+    scores = fraction.latest[1].scores.tolist() if fraction.latest else [math.nan] * len(plan.markers)
+    suggested = None
+    if resting := pipeline.resting():
+        shift_mm = (-resting.position_mm[0], -resting.position_mm[1], -resting.position_mm[2])
+        suggested = {"shift_mm": shift_mm, **couch.to_readout(shift_mm, vendor)._asdict(), "basis": resting.basis}
+    return {
+        "record": fraction.journal.name,
+        "label": plan.label,
+        "patient_position": plan.patient_position,
+        "gate": gate.model_dump(),
+        "scores": [score if math.isfinite(score) else None for score in scores],
+        "excluded": [marker + 1 for marker in pipeline.excluded],
+        "awaiting_resume": pipeline.awaiting_resume,
+        "arc_needed_deg": pipeline.arc_needed_deg(),
+        "couch_in_frames": pipeline.couch_in_frames,
+        "couch_readout": fraction.readout and fraction.readout._asdict(),
+        "couch_shifted_mm": _total(fraction.shifts_mm),
+        "suggested_shift": suggested,
+    }
+
+
+def _unfinished(unfinished: Unfinished) -> dict[str, Any]:
+    return {
+        "record": unfinished.name,
+        "label": unfinished.plan.label,
+        "patient_position": unfinished.plan.patient_position,
+        "stopped": datetime.fromtimestamp(unfinished.stopped_at).isoformat(timespec="seconds"),
+        "couch_shifted_mm": _total(unfinished.shifts_mm),
+    }
+
+
+def _total(shifts_mm: list[Vector]) -> list[float]:
+    return [math.fsum(shift[axis] for shift in shifts_mm) for axis in range(3)]
+
+
+def picture(frame: Frame, sightings: Sightings, planned_mm: Floats) -> dict[str, Any]:
+    """The raw counts round the planned markers, with their planned and found (column, row) in the whole frame."""
+    view, panel = frame.exposure.view, frame.panel
+    planned = np.column_stack(to_pixel(*project(planned_mm[:, 0], planned_mm[:, 1], planned_mm[:, 2], view), panel))
+    found = np.column_stack(to_pixel(sightings.uv_mm[:, 0], sightings.uv_mm[:, 1], panel))
+    # Sized by the layout in 3D, so that the picture keeps its scale as the gantry turns.
+    reach_mm = np.linalg.norm(planned_mm - planned_mm.mean(axis=0), axis=1).max() + PICTURE_MARGIN_MM
+    side = round(2 * reach_mm * view.sdd_mm / view.sad_mm / panel.pitch_mm)
+    step = math.ceil(side / PICTURE_MOST_PIXELS)
+    column, row = (
+        max(0, min(round(centre - side / 2), size - side))
+        for centre, size in zip(planned.mean(axis=0), frame.pixels.shape[::-1], strict=True)
+    )
+    counts = frame.pixels[row : row + side : step, column : column + side : step]
+    return {
+        "first_pixel": (column, row),
+        "step": step,
+        "rows": counts.shape[0],
+        "columns": counts.shape[1],
+        "counts_int32": base64.b64encode(counts.astype("<i4").tobytes()).decode(),
+        "planned": planned.tolist(),
+        "found": [None if math.isnan(pixel[0]) else pixel for pixel in found.tolist()],
+    }

@@ -1,0 +1,38 @@
+"""What the service does for systemd: say when it is ready, feed the watchdog, and lock its memory."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import resource
+import socket
+from collections.abc import Callable
+
+_MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
+
+
+def notify(state: str) -> None:
+    """Does nothing when not run by a service manager."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, contextlib.suppress(OSError):
+            manager.setblocking(False)
+            manager.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+async def feed_watchdog(busy_s: Callable[[], float]) -> None:
+    """Stops feeding while the worker is stuck, so that systemd restarts the service."""
+    if interval_s := int(os.environ.get("WATCHDOG_USEC", 0)) / 2e6:
+        while True:
+            if busy_s() < interval_s:
+                notify("WATCHDOG=1")
+            await asyncio.sleep(interval_s)
+
+
+def lock_memory() -> bool:
+    """Keeps the pages in use from being swapped out, where the limit allows it.
+
+    Under a finite limit later allocations would fail; without MCL_ONFAULT every library would be read in whole.
+    """
+    if resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] != resource.RLIM_INFINITY:
+        return False
+    return bool(ctypes.CDLL(None).mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT) == 0)

@@ -1,0 +1,63 @@
+"""A service's status in words, in the patient's own directions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kvtrack.plan import PATIENT_SIGNS, PatientPosition
+
+_DIRECTIONS = (("left", "right"), ("superior", "inferior"), ("anterior", "posterior"))
+
+
+def in_words(vector_mm: Sequence[float], position: PatientPosition) -> str:
+    """A vector in room axes as, for instance, "1.2 mm left, 0.3 mm inferior, 0.0 mm anterior"."""
+    parts = zip(vector_mm, PATIENT_SIGNS[position], _DIRECTIONS, strict=True)
+    return ", ".join(f"{abs(part):.1f} mm {words[part * sign < 0]}" for part, sign, words in parts)
+
+
+def status_text(status: dict[str, Any]) -> str:
+    return "\n".join(f"{name:<12}{text}" for name, text in _rows(status))
+
+
+def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    warning = " - WARNING: the target is outside the gate, and the grace time is running" * status["in_grace"]
+    yield "Beam", status["beam"].upper() + warning
+    for name, advice in zip(status["faults"] or [status["hold"]], status["advice"], strict=False):
+        yield "  because", f"{advice['cause']} ({name})"
+        yield "  to clear", advice["action"]
+    yield "State", status["state"]
+    yield "Mode", status["mode"] + ", SIMULATED input" * status["simulated"]
+    if interrupted := status["interrupted"]:
+        yield "Interrupted", f"{_printable(interrupted['label'])}, at {interrupted['stopped']}"
+        yield "  couch", "had moved " + in_words(interrupted["couch_shifted_mm"], interrupted["patient_position"])
+        yield "  to go on", "kvtrack ctl load-plan --interrupted"
+    if status["fraction"]:
+        yield from _fraction_rows(status, status["fraction"])
+
+
+def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    lying = fraction["patient_position"]
+    yield "Plan", f"{_printable(fraction['label'])} ({lying})"
+    scores = [
+        f"{marker}: "
+        + ("excluded" if marker in fraction["excluded"] else "unseen" if score is None else f"{score:.2f}")
+        for marker, score in enumerate(fraction["scores"], 1)
+    ]
+    yield "Markers", ", ".join(scores)
+    if status["state"] == "tracking":
+        yield "Target", f"{in_words(status['position_mm'], lying)}, to within {status['error95_mm']:.1f} mm"
+    if fraction["arc_needed_deg"] > 0:
+        yield "Arc needed", f"{math.ceil(fraction['arc_needed_deg'])} degrees more with kV only"
+    if any(fraction["couch_shifted_mm"]):
+        yield "Couch moved", in_words(fraction["couch_shifted_mm"], lying)
+    if shift := fraction["suggested_shift"]:
+        yield "To recentre", f"move the patient {in_words(shift['shift_mm'], lying)} (from the {shift['basis']})"
+        yield "  couch", "VRT {vrt_cm:+.2f}, LNG {lng_cm:+.2f}, LAT {lat_cm:+.2f} cm".format_map(shift)
+    if fraction["awaiting_resume"]:
+        yield "Resume", "needed: kvtrack ctl resume"
+    yield "Record", fraction["record"]
+
+
+def _printable(label: str) -> str:
+    """So that a label cannot steer the terminal or pass for another row."""
+    return "".join(letter if letter.isprintable() else " " for letter in label) or "no label"
