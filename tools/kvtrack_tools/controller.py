@@ -18,6 +18,7 @@ from kvtrack_drivers.outputs import native
 from kvtrack_drivers.outputs.native import Packet
 from kvtrack_drivers.outputs.serial_port import REOPEN_EVERY_S, open_port
 
+TIMEOUT_S = 0.5
 MAX_AGE_S = 0.25
 """From the frame's arrival at the tracker to the packet's arrival here."""
 CLOCK_DRIFT = 2e-4
@@ -36,7 +37,7 @@ class Decision(NamedTuple):
 class Controller:
     """The decision itself, with no I/O."""
 
-    def __init__(self, timeout_s: float, accept_phantom: bool) -> None:
+    def __init__(self, accept_phantom: bool, timeout_s: float = TIMEOUT_S) -> None:
         self._timeout_s, self._accept_phantom = timeout_s, accept_phantom
         self._last: Packet | None = None
         self._heard_s = -math.inf
@@ -72,17 +73,21 @@ class Controller:
         return ""
 
 
-def over_udp(host: str, port: int) -> Received:
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as receiver:
-        receiver.bind((host, port))
-        receiver.settimeout(POLL_S)
-        while True:
-            try:
-                yield [native.decode(receiver.recv(2 * native.SIZE))]
-            except TimeoutError:
-                yield []
-            except ValueError:
-                yield [None]
+def udp_receiver(host: str, port: int) -> socket.socket:
+    receiver = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
+    receiver.bind((host, port))
+    receiver.settimeout(POLL_S)
+    return receiver
+
+
+def over_udp(receiver: socket.socket) -> Received:
+    while True:
+        try:
+            yield [native.decode(receiver.recv(2 * native.SIZE))]
+        except TimeoutError:
+            yield []
+        except ValueError:
+            yield [None]
 
 
 def over_serial(device: str, baud: int) -> Received:

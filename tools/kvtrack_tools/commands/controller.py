@@ -20,7 +20,7 @@ def command(
     import json
     import time
 
-    from kvtrack_tools.controller import Controller, Decision, control, over_serial, over_udp
+    from kvtrack_tools.controller import Controller, Decision, control, over_serial, over_udp, udp_receiver
 
     shown: str | None = None
 
@@ -34,7 +34,7 @@ def command(
             print(json.dumps(fields | {name: getattr(packet, name) for name in details}), flush=True)
 
     try:
-        received = over_serial(serial, baud) if serial else over_udp(host, port)
-        control(Controller(timeout_ms / 1000, phantom), received, report)
+        received = over_serial(serial, baud) if serial else over_udp(udp_receiver(host, port))
+        control(Controller(phantom, timeout_ms / 1000), received, report)
     except OSError as error:
         raise InputError(serial or f"{host}:{port}", error.strerror or "cannot be opened") from None
