@@ -51,4 +51,8 @@ class MarkerFinder:
 
 
 def _build_tracker(plan: Plan, settings: MarkerSettings) -> Tracker:
+    if settings.tracker == "mean-shift":
+        from kvtrack.markers.mean_shift.tracker import MeanShiftTracker
+
+        return MeanShiftTracker(plan, settings.mean_shift)
     return JointTracker(plan)

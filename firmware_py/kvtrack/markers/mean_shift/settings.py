@@ -49,4 +49,12 @@ class MeanShiftSettings(Settings):
     sigma_v_several_mm: Length = 0.7 * PAPER_PIXEL_MM
     positions_before_fit: Annotated[Whole, Field(ge=2, le=1000)] = 15
     """The gantry model is fitted once a marker has more reliable positions than this."""
+    min_significance: Annotated[Number, Field(ge=2, le=100)] = 3.0
+    """Failure detection: the least similarity, in standard errors, that counts as a sighting."""
+    min_evidence: Annotated[Number, Field(ge=3, le=100)] = 5.5
+    """The least root sum of squares of a frame's significances."""
+    min_intensity_share: Annotated[Number, Field(ge=0.1, le=1)] = 0.4
+    """The least share of its recent intensity that a marker may have."""
+    max_misfit_mm: Length = 2.5
+    """The furthest that a marker may lie from where the others put it."""
     seed: Annotated[Whole, Field(ge=0)] = 0

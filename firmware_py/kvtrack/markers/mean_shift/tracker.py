@@ -1,0 +1,165 @@
+"""The tracker of Marchant, Skalski and Matuszewski, Med. Phys. 39 (2012), started by lock-on instead of by hand."""
+
+import math
+
+import numpy as np
+
+from kvtrack.frame import Frame, Sightings
+from kvtrack.geometry import Floats, Vector, from_pixel, project, to_pixel
+from kvtrack.markers.confirmation import STRICT, LayoutCheck
+from kvtrack.markers.lock_on import Lock, lock_on, warm_up_lock_on
+from kvtrack.markers.mean_shift.modes import MODE, Modes
+from kvtrack.markers.mean_shift.propagation import Propagation, with_gaps_filled
+from kvtrack.markers.mean_shift.search import MarkerSearch, pixels_per_mm
+from kvtrack.markers.mean_shift.settings import MeanShiftSettings
+from kvtrack.markers.mean_shift.step import Step
+from kvtrack.markers.tracker import Clicks, practice_frame
+from kvtrack.plan import Plan
+from kvtrack.safety.faults import NO_FAULT, Fault
+
+RELOCK_ADVANTAGE = 1.3
+"""How much more evidence a fresh lock needs than a running track with as many markers, to replace it."""
+SECOND_OPINION_DEG = 3.0
+GIVE_UP_DEG = 1.5 * STRICT.arc_deg
+SAME_PLACE_MM = 2.5
+NEARBY_MM = 8.0
+
+
+class MeanShiftTracker:
+    def __init__(self, plan: Plan, settings: MeanShiftSettings) -> None:
+        self._plan, self._settings = plan, settings
+        self._random = np.random.default_rng(settings.seed)
+        self._excluded: set[int] = set()
+        self.hypotheses: dict[int, Modes] = {}
+        """Every credible mode of the latest frame, by marker."""
+        self.relock({})
+
+    def find(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
+        propagation = self._propagation
+        step = running = Step(frame, propagation.layout(frame), self._settings)
+        if self._searches and propagation.continues(frame):
+            running.run(self._searches, propagation.offsets, propagation.reliable, self._random)
+        if running.seen.sum() < self._wanted or not running.convincing or self._second_opinion_due():
+            step = self._recover(frame, expected_mm, running)
+        if step is not running and self._holds(step) and not self._keeps_identity(frame, expected_mm, running, step):
+            if self._check.confirmed and (self._holds(running) or step.plain.sum() < min(2, self._wanted)):
+                step = running
+            else:
+                self._forget()
+        self.hypotheses = step.hypotheses
+        uv_mm = np.column_stack(from_pixel(step.pixels[:, 0], step.pixels[:, 1], frame.panel))
+        if holds := self._holds(step):
+            self._adopt(frame, step, uv_mm, afresh=step.layout is not running.layout)
+        faults = NO_FAULT if holds else Fault.LOW_SCORE
+        return Sightings(frame.exposure, uv_mm, step.scores, faults, self._check.confirmed, frame.panel)
+
+    def refit(self) -> None:
+        self._propagation.refit()
+
+    def shift(self, shift_mm: Vector) -> None:
+        self._propagation.model.shift(np.array(shift_mm))
+
+    def exclude(self, marker: int) -> None:
+        self._excluded.add(marker)
+        self._searches.pop(marker, None)
+
+    def relock(self, pixels: Clicks) -> None:
+        self._clicks = {marker: pixel for marker, pixel in pixels.items() if marker not in self._excluded}
+        self._pointed = bool(self._clicks)
+        self._forget()
+
+    def warm_up(self) -> None:
+        frame, layout, random = practice_frame(), np.full((1, 2), 32.0), np.random.default_rng(0)
+        warm_up_lock_on(self._plan)
+        LayoutCheck(self._plan).update(frame.exposure.view, np.zeros((len(self._plan.markers), 2)))
+        search = MarkerSearch(self._plan.markers[0], self._settings, frame, np.zeros(2))
+        Step(frame, layout, self._settings).run({0: search}, 0 * layout, np.ones(1, bool), random)
+        mode = np.array([(32.0, 32.0, 1.0, 100.0, 100.0)], MODE)[0]
+        search.is_clear(mode)
+        search.learn(mode, reliable=True)
+        search.learn(mode, reliable=False)
+
+    @property
+    def _wanted(self) -> int:
+        return len(self._plan.markers) - len(self._excluded)
+
+    @property
+    def _most_needed(self) -> int:
+        return 2 if self._check.confirmed else self._wanted
+
+    def _holds(self, step: Step) -> bool:
+        return step.convincing and bool(step.seen.sum() >= min(2, self._wanted))
+
+    def _forget(self) -> None:
+        self._propagation = Propagation(self._plan.positions_mm, self._settings.positions_before_fit)
+        self._searches: dict[int, MarkerSearch] = {}
+        self._check, self._opinion_due_deg = LayoutCheck(self._plan, self._excluded), SECOND_OPINION_DEG
+
+    def _second_opinion_due(self) -> bool:
+        """Until the layout is confirmed, the first lock may have been on something else that lined up."""
+        due = not (self._check.confirmed or self._pointed) and self._check.turned_deg >= self._opinion_due_deg
+        if due:
+            self._opinion_due_deg = self._check.turned_deg + SECOND_OPINION_DEG
+        return due
+
+    def _recover(self, frame: Frame, expected_mm: Vector | None, running: Step) -> Step:
+        """The running step, or one from a fresh lock if that has more to show."""
+        near_mm = expected_mm if self._check.confirmed or self._pointed else None
+        lock = lock_on(self._plan, frame, near_mm, self._excluded, self._clicks) if self._wanted else None
+        if lock is None:
+            return running
+        fresh = self._step_from(lock, frame, running, running.layout)
+        if not self._holds(running) and fresh.seen.sum() < min(np.isfinite(lock.pixels[:, 0]).sum(), self._most_needed):
+            fresh = self._step_from(
+                lock, frame, running, running.layout + with_gaps_filled(lock.pixels - running.layout)
+            )
+        if not self._holds(running):
+            return fresh if fresh.evidence > running.evidence else running
+        gained = fresh.seen.sum() - running.seen.sum()
+        return (
+            fresh
+            if gained >= 0 and fresh.evidence > running.evidence * (1 if gained else RELOCK_ADVANTAGE)
+            else running
+        )
+
+    def _step_from(self, lock: Lock, frame: Frame, running: Step, layout: Floats) -> Step:
+        step, offsets = Step(frame, layout, self._settings), with_gaps_filled(lock.pixels - layout)
+        step.run(self._searches_from(lock, frame, running), offsets, np.zeros(len(layout), bool), self._random)
+        return step
+
+    def _searches_from(self, lock: Lock, frame: Frame, running: Step) -> dict[int, MarkerSearch]:
+        searches = {}
+        for k, marker in enumerate(self._plan.markers):
+            if k not in self._excluded:
+                searches[k] = MarkerSearch(marker, self._settings, frame, np.nan_to_num(lock.half_pixels[k]))
+                if k in running.searches:
+                    searches[k].intensity = running.searches[k].intensity
+                    if np.isnan(lock.pixels[k, 0]) or (
+                        self._check.confirmed and (running.seen[k] or not running.seen.any())
+                    ):
+                        searches[k].outline = running.searches[k].outline
+        return searches
+
+    def _keeps_identity(self, frame: Frame, expected_mm: Vector | None, running: Step, fresh: Step) -> bool:
+        """Whether what has been learned still applies to a fresh lock. One or two spots line up easily by chance."""
+        scale, count = pixels_per_mm(frame), fresh.seen.sum()
+        if (np.hypot(*(fresh.pixels - running.pixels).T) < SAME_PLACE_MM * scale).sum() > count / 2:
+            return True
+        if fresh.plain.sum() >= min(3, max(2, self._wanted)):
+            return self._check.confirmed or not running.convincing
+        x, y, z = (self._plan.positions_mm + (expected_mm or 0.0)).T
+        expected = np.column_stack(to_pixel(*project(x, y, z, frame.exposure.view), frame.panel))
+        return math.hypot(*np.nanmean(fresh.pixels - expected, 0)) < NEARBY_MM * scale
+
+    def _adopt(self, frame: Frame, step: Step, uv_mm: Floats, afresh: bool) -> None:
+        self._searches, self._clicks, seen = step.searches, {}, step.seen
+        changes = [search.learn(step.chosen[k], step.reliable[k]) for k, search in step.searches.items() if seen[k]]
+        for k, search in step.searches.items():
+            if not seen[k]:  # the contrast changes with the angle for all alike
+                search.intensity *= sum(changes) / len(changes)
+        self._propagation.learn(frame, step.pixels, uv_mm, step.reliable, afresh)
+        if not self._check.confirmed:
+            # A faint sighting is the noise nearest to the prediction as often as not, and that agrees with any plan.
+            self._check.update(frame.exposure.view, np.where(step.plain[:, None], uv_mm, np.nan))
+            if not self._check.confirmed and self._check.turned_deg > GIVE_UP_DEG:
+                self.relock({})
