@@ -1,0 +1,131 @@
+"""Better sightings than the live ones, from tracking the scan backwards too and choosing among all that was found."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kvtrack.frame import Exposure, Frame, LostFrame, Sightings
+from kvtrack.geometry import Floats, from_pixel, magnification, to_pixel
+from kvtrack.markers.finder import MarkerFinder
+from kvtrack.markers.mean_shift.modes import Modes
+from kvtrack.markers.mean_shift.tracker import MeanShiftTracker
+from kvtrack.markers.settings import MarkerSettings
+from kvtrack.markers.tracker import Clicks
+from kvtrack.plan import Plan
+from kvtrack.safety.faults import Fault
+from kvtrack.safety.result import Result, State
+from kvtrack_drivers.formats.scan import Scan
+from kvtrack_tools.scans.best_tracks import best_tracks
+
+MOST_MODES = 6
+AGREEING_MM = 1.5
+LONGEST_STEP_MM = 8.0
+CLOCK_FAULTS = Fault.TIME_BACKWARDS | Fault.GANTRY_SPEED
+
+
+class _Hypotheses(NamedTuple):
+    """One frame's."""
+
+    lead: Sightings
+    """Of the two directions, the one with more to show for itself."""
+    uv_mm: Floats
+    """(markers, choices, 2): the lead's, the other direction's, then the mean shift's other modes."""
+    scores: Floats
+
+
+def refine_sightings(
+    scan: Scan, plan: Plan, settings: MarkerSettings, live: Sequence[Sightings | LostFrame], results: Sequence[Result]
+) -> list[Sightings | LostFrame]:
+    """One entry for each frame. A frame that could not be used live stays as it was."""
+    found, refined = _track_backwards(scan, plan, settings, live, results), list(live)
+    frames = sorted(found)
+    if not frames:
+        return refined
+    views = [found[k].lead.exposure.view for k in frames]
+    choices = best_tracks(np.array([found[k].uv_mm for k in frames]), views, plan.positions_mm)
+    markers = np.arange(len(plan.markers))
+    for k, chosen in zip(frames, choices, strict=True):
+        uv_mm, scores = found[k].uv_mm[markers, chosen], found[k].scores[markers, chosen]
+        uv_mm[chosen < 0], scores[chosen < 0] = np.nan, np.nan
+        refined[k] = replace(found[k].lead, uv_mm=uv_mm, scores=scores)
+    return refined
+
+
+def mirrored(exposure: Exposure) -> Exposure:
+    """With time running the other way."""
+    return exposure._replace(time_s=-exposure.time_s)
+
+
+def _track_backwards(
+    scan: Scan, plan: Plan, settings: MarkerSettings, live: Sequence[Sightings | LostFrame], results: Sequence[Result]
+) -> dict[int, _Hypotheses]:
+    mean_shift = MeanShiftTracker(plan, settings.mean_shift) if settings.tracker == "mean-shift" else None
+    tracker, found, expected_mm = mean_shift or MarkerFinder(plan, settings), {}, None
+    anchored: Sightings | None = None
+    for k in reversed(range(len(live))):
+        forward, result = live[k], results[k]
+        if isinstance(forward, Sightings) and _usable(forward, result) and isinstance(frame := scan[k], Frame):
+            expected_mm = result.estimate.position_mm if result.state is State.TRACKING else expected_mm
+            backward = tracker.find(replace(frame, exposure=mirrored(frame.exposure)), expected_mm)
+            tracker.refit()
+            anchored = _anchor(replace(backward, exposure=forward.exposure), forward, anchored)
+            if anchored is None and forward.confirmed and not forward.faults:
+                tracker.relock(_clicks(forward, frame))
+            found[k] = _gather(forward, anchored, frame, mean_shift.hypotheses if mean_shift else None)
+        else:
+            anchored = None
+    return found
+
+
+def _anchor(backward: Sightings, forward: Sightings, after: Sightings | None) -> Sightings | None:
+    """The backward sightings, if an unbroken track joins them to a frame in which both directions agree.
+
+    `after` is this function's answer for the next frame in time. Such a track shares that frame's confirmation.
+    """
+    if backward.faults:
+        return None
+    if not forward.faults and _apart_mm(backward, forward) < AGREEING_MM:
+        return replace(backward, confirmed=forward.confirmed or backward.confirmed or bool(after and after.confirmed))
+    disputed = forward.confirmed and not forward.faults
+    if after and not disputed and _apart_mm(backward, after) < LONGEST_STEP_MM:
+        return replace(backward, confirmed=after.confirmed or backward.confirmed)
+    return None
+
+
+def _clicks(sightings: Sightings, frame: Frame) -> Clicks:
+    columns, rows = to_pixel(sightings.uv_mm[:, 0], sightings.uv_mm[:, 1], frame.panel)
+    return {int(k): (float(columns[k]), float(rows[k])) for k in np.flatnonzero(np.isfinite(columns))}
+
+
+def _apart_mm(first: Sightings, second: Sightings) -> float:
+    """The median over the markers seen in both, at the isocentre."""
+    distances = np.linalg.norm(first.uv_mm - second.uv_mm, axis=1) / magnification(0.0, first.exposure.view)
+    shared = distances[np.isfinite(distances)]
+    return float(np.median(shared)) if len(shared) else np.inf
+
+
+def _usable(sightings: Sightings, result: Result) -> bool:
+    """The live image checks stand: backwards, an after-image or a frozen frame would come before its cause."""
+    mistimed = result.faults & CLOCK_FAULTS and np.isnan(sightings.uv_mm).all()
+    return not (mistimed or sightings.faults & ~Fault.LOW_SCORE)
+
+
+def _gather(
+    forward: Sightings, backward: Sightings | None, frame: Frame, modes: dict[int, Modes] | None
+) -> _Hypotheses:
+    ranked = sorted([forward, backward] if backward else [forward], key=_standing, reverse=True)
+    shape = len(forward.uv_mm), 2 if modes is None else 2 + MOST_MODES
+    uv_mm, scores = np.full((*shape, 2), np.nan), np.full(shape, np.nan)
+    for choice, sightings in enumerate(ranked):
+        uv_mm[:, choice], scores[:, choice] = sightings.uv_mm, sightings.scores
+    for marker, found in (modes or {}).items() if backward else ():
+        best = np.sort(found, order="similarity")[-MOST_MODES:]
+        uv_mm[marker, 2 : 2 + len(best)] = np.column_stack(from_pixel(best["column"], best["row"], frame.panel))
+        scores[marker, 2 : 2 + len(best)] = best["similarity"]
+    return _Hypotheses(ranked[0], uv_mm, scores)
+
+
+def _standing(sightings: Sightings) -> tuple[bool, bool, int]:
+    return not sightings.faults, sightings.confirmed, int(np.isfinite(sightings.uv_mm).sum())
