@@ -164,7 +164,8 @@ def _offer(maps: Cells, region: Region, i: int, half: tuple[float, float], noise
         return
     spread = _tap_pairs(half)[1]
     darkness = best[i] * spread
-    darkness = min(darkness, 2 * (darkness - _darkest_surround(smooth, region, i, half)) + noise)
+    surround = max(_darkest_surround(smooth, region, i, half), _bright_side(smooth, region, i) - 2 * noise)
+    darkness = min(darkness, 2 * (darkness - surround) + noise)
     strength = darkness / (spread * noise)
     if strength <= max(_LEAST_STRENGTH, blobs[slot].strength):
         return
@@ -189,6 +190,16 @@ def _darkest_surround(smooth: Cells, region: Region, i: int, half: tuple[float, 
         darkest = max(darkest, 0.5 * (smooth[max(i - step, 0)] + smooth[min(i + step, last)]))
         across, down = (across - down) * math.sqrt(0.5), (across + down) * math.sqrt(0.5)
     return darkest
+
+
+@kernel
+def _bright_side(smooth: Cells, region: Region, i: int) -> float:
+    """Flattening leaves an edge as a dark ridge with a bright one on one side only: by how much, at most."""
+    columns, brightest = region.columns, 0.0
+    for step in (3, 2 * columns - 2, 3 * columns, 2 * columns + 2):
+        before, after = min(smooth[i - step], 0.0), min(smooth[i + step], 0.0)
+        brightest = max(brightest, abs(before - after))
+    return brightest
 
 
 @kernel

@@ -18,8 +18,8 @@ PLAN_ERROR_MM = 0.7
 SETUP_ROTATION = math.radians(3.5)
 GAIN = 0.05
 """The usual share of the target's motion by which a marker strays from the others."""
-GATE = 16.0
-"""χ² with two degrees of freedom."""
+_GATE, _FAMILIAR_GATE = 16.0, 40.0  # χ² with two degrees of freedom
+_FAMILIAR_S = 0.5
 _DRIFT_MM2_PER_S = 0.1**2
 _TURNING_PER_S = math.radians(0.8) ** 2
 _JITTER_MM2 = 0.12**2
@@ -116,8 +116,10 @@ def _slope(tracks: Records, measurement: int) -> float:
 
 
 @kernel
-def gate(table: Floats, tracks: Records) -> None:
+def gate(table: Floats, tracks: Records) -> float:
     """Takes `found` from each marker that lies too far from where the others put it, and sets every marker's prior.
+
+    Returns the mean χ² of those that stay.
 
     Sweeping the table on the found markers leaves −S⁻¹ in their block and S⁻¹ν in their border, which give each one's
     leave-one-out error. The others get their covariance, and their innovation, given the found.
@@ -144,12 +146,16 @@ def gate(table: Floats, tracks: Records) -> None:
         tracks[worst].found = False
         for i in range(2 * worst, 2 * worst + 2):
             _sweep(table, i, -1.0)
+    total = count = 0.0
     for k in range(len(tracks)):
         track = tracks[k]
+        if track.found:
+            total, count = total + _chi_square(table, k), count + 1
         across, up, variance = _against_others(table, k, track.found)
         track.prior_column -= across * track.scale
         track.prior_row += up * track.scale
         track.prior_variance = variance * track.scale**2
+    return total / max(count, 1.0)
 
 
 @kernel
@@ -178,16 +184,23 @@ def _against_others(table: Floats, k: int, swept: bool) -> tuple[float, float, f
 
 
 @kernel
+def _chi_square(table: Floats, k: int) -> float:
+    across, up, _ = _against_others(table, k, k >= 0)
+    return float(across * table[2 * k, len(table) - 1] + up * table[2 * k + 1, len(table) - 1])
+
+
+@kernel
 def _worst(table: Floats, tracks: Records) -> int:
-    worst, most = -1, GATE
+    """The marker furthest outside its gate, or −1."""
+    worst, most = -1, 1.0
     for k in range(len(tracks)):
-        if tracks[k].found:
-            across, up, _ = _against_others(table, k, tracks[k].found)
-            chi_square = across * table[2 * k, len(table) - 1] + up * table[2 * k + 1, len(table) - 1]
-            # Of two that only disagree with each other, the one that has been missing is the suspect.
-            blame = chi_square * (1.3 if tracks[k].unseen_s > 0 else 1.0)
-            if chi_square > GATE and blame > most:
-                worst, most = k, blame
+        track = tracks[k]
+        if track.found:
+            # A clear marker that has only just been seen is hardly a stranger: the tissue has moved.
+            familiar = track.usual_contrast > 0 and track.unseen_s < _FAMILIAR_S and track.blob_strength > 5
+            excess = _chi_square(table, k) / (_FAMILIAR_GATE if familiar else _GATE)
+            if excess > most:
+                worst, most = k, excess
     return worst
 
 

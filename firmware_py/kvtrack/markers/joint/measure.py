@@ -12,10 +12,10 @@ from kvtrack.markers.joint.shadow import fit_shadow, gather, shade_neighbours
 
 _PASSES = 3
 _LEAST_PIXELS = 20
-_LEAST_STRENGTH = 3.0
-_CLEAR_BLOB = 5.0
-_FAINT, _GHOST = 0.4, 0.15
-"""Least share of the expected contrast: for any fit, and for one on a clear blob. Panel lag leaves a few percent."""
+_LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
+_CLEAR_BLOB, _CLEAR_FIT = 5.0, 8.0
+_GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
+_MOST_PRESENCE = 5.0  # log odds
 
 
 @kernel
@@ -62,8 +62,23 @@ def judge(tracks: Records) -> None:
     for k in range(len(tracks)):
         track = tracks[k]
         expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
-        dark_enough = track.contrast > expected * (_GHOST if track.blob_strength > _CLEAR_BLOB else _FAINT)
-        track.found = track.fitted and track.strength > _LEAST_STRENGTH and dark_enough and _same_shape(track)
+        track.found = track.fitted and _is_present(track, expected) and _same_shape(track)
+
+
+@kernel
+def _is_present(track: Any, expected_contrast: float) -> bool:
+    """A running test of "there, at about the expected contrast" against "gone".
+
+    A clear marker is decided in one frame. One that is barely visible keeps the benefit of the frames before.
+    """
+    expected = 0.8 * expected_contrast * track.strength / track.contrast
+    presence = track.presence + expected * (track.strength - expected / 2)
+    if track.blob_strength > _CLEAR_BLOB and track.contrast > _GHOST * expected_contrast:
+        presence = _MOST_PRESENCE
+    track.presence = min(max(presence, -_MOST_PRESENCE), _MOST_PRESENCE)
+    least = _LEAST_STRENGTH if track.usual_contrast > 0 and track.unseen_s < 1 else _LEAST_NEW_STRENGTH
+    # A strong blob that the shadow explains badly is an edge or a bone.
+    return bool(presence > 0 and track.strength > max(least, min(0.45 * track.blob_strength, _CLEAR_FIT)))
 
 
 @kernel

@@ -1,7 +1,7 @@
 """What the joint tracker knows, as arrays that its kernels share."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ PER_MARKER = 6
 """Terms of the layout filter: the offset from the plan (3), and its gain on the target's SI position (3)."""
 
 
-def _record(numbers: str, flags: str) -> np.dtype[np.void]:
+def _record(numbers: str, flags: str) -> np.dtype[Any]:
     fields = [(name, "f8") for name in numbers.split()] + [(name, "?") for name in flags.split()]
     return np.dtype((np.record, fields), align=True)
 
@@ -28,7 +28,7 @@ TRACK = _record(
     # From the plan.
     "plan_x plan_y plan_z radius_mm half_axis_mm cell_mm opacity "
     # Its history; a usual value of 0 is unknown. A click is in pixels.
-    "unseen_s seen_deg usual_darkness usual_contrast click_column click_row "
+    "unseen_s seen_deg presence usual_darkness usual_contrast click_column click_row "
     # Predicted for this frame: pixels per mm, the ray's slopes, the centre and the centre-to-end vector in pixels.
     "scale slope_across slope_up expected_column expected_row expected_half_column expected_half_row half_variance "
     # Where the other markers put it.
@@ -41,7 +41,8 @@ TRACK = _record(
 
 TARGET = _record(
     # The shift that all markers share, its running mean, the SI that gains start from, and recent speeds in mm/s.
-    "x y z mean_x mean_y mean_z reference_y speed_across speed_up "
+    # The unrest scales the layout's drift.
+    "x y z mean_x mean_y mean_z reference_y speed_across speed_up unrest "
     # Since the target was last seen; since the last frame; and how far off the nearest look-alike was, in mm.
     "unseen_s elapsed_s turn_deg clearance_mm "
     # This frame's best shared step in mm, its log-likelihood ratio, and its lead over any other step.

@@ -11,7 +11,6 @@ from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.axis import age_axis, forget_axis, learn_axis, project_axis
 from kvtrack.markers.joint.consensus import agree
 from kvtrack.markers.joint.layout import (
-    GAIN,
     PLAN_ERROR_MM,
     SETUP_ROTATION,
     age_layout,
@@ -37,6 +36,8 @@ from kvtrack.markers.joint.state import NEAR_BLOBS, Layout
 
 _CLICKED_MM = 4.0  # the operator may have clicked on a marker because it has migrated
 _RETRY_MM = 1.0
+_STRAIN = 0.04
+_TURN_PER_MM = math.radians(0.4)
 _ESTABLISHED_DEG = 25.0
 _RETRY_S = 0.5
 _LONGEST_AGEING_S = 30.0
@@ -44,6 +45,7 @@ _MOST_DEPTH_MM = 40.0
 _RUNNING_MEAN_S = 20.0
 _SPEED_MEMORY_S = 4.0
 _FIRST_SPEED_MM_S = 6.0
+_FIRST_UNREST, _MOST_UNREST = 3.0, 30.0
 _HALF_SCORE_STRENGTH = 3.0
 
 
@@ -53,6 +55,7 @@ def forget(target: Records, tracks: Records, axes: Floats, layout: Layout) -> No
     whole = target[0]
     whole.locked, whole.unseen_s, whole.clearance_mm = False, 0.0, math.inf
     whole.speed_across = whole.speed_up = _FIRST_SPEED_MM_S
+    whole.unrest = _FIRST_UNREST
     for k in range(len(tracks)):
         _forget_track(tracks, axes, layout, k, _CLICKED_MM if tracks[k].clicked else PLAN_ERROR_MM)
     allow_rotation(layout.covariance, tracks, SETUP_ROTATION**2)
@@ -61,7 +64,7 @@ def forget(target: Records, tracks: Records, axes: Floats, layout: Layout) -> No
 @kernel
 def _forget_track(tracks: Records, axes: Floats, layout: Layout, k: int, offset_mm: float) -> None:
     track = tracks[k]
-    track.unseen_s = track.seen_deg = track.usual_darkness = track.usual_contrast = 0.0
+    track.unseen_s = track.seen_deg = track.presence = track.usual_darkness = track.usual_contrast = 0.0
     forget_axis(axes[k], track.half_axis_mm)
     forget_marker(layout, k, offset_mm)
 
@@ -95,7 +98,7 @@ def predict(
         ageing_s = (
             min(whole.elapsed_s, _LONGEST_AGEING_S) if whole.unseen_s - whole.elapsed_s < _LONGEST_AGEING_S else 0.0
         )
-        age_layout(layout.covariance, tracks, ageing_s)
+        age_layout(layout.covariance, tracks, ageing_s * whole.unrest)
         for k in range(len(tracks)):
             age_axis(axes[k], tracks[k].half_axis_mm, ageing_s if tracks[k].unseen_s < _LONGEST_AGEING_S else 0.0)
     else:
@@ -140,9 +143,10 @@ def settle(target: Records, tracks: Records, layout: Layout, view: View, panel: 
     if not whole.locked:
         whole.reference_y = whole.y
     # A jump also has a part along the beam that no one has seen, so it reopens every offset, depth included.
-    strain_mm2 = GAIN**2 * (whole.step_across**2 + whole.step_up**2) * (0.3 if whole.near else 1.0)
+    step_mm = math.hypot(whole.step_across, whole.step_up) if whole.locked else 0.0
+    allow_rotation(layout.covariance, tracks, (_TURN_PER_MM * min(step_mm, 10.0)) ** 2)
     for k in range(len(tracks)):
-        loosen(layout.covariance, k, strain_mm2 if whole.locked else 0.0)
+        loosen(layout.covariance, k, (_STRAIN * min(step_mm, 25.0)) ** 2)
         tracks[k].found = tracks[k].matched
     place_markers(whole, tracks, layout.mean, view, panel)
     fill_table(layout, tracks, right, whole.y - whole.reference_y)
@@ -156,7 +160,7 @@ def learn(target: Records, tracks: Records, axes: Floats, layout: Layout, view: 
     whole, right = target[0], _right(view)
     judge(tracks)
     fill_table(layout, tracks, right, whole.y - whole.reference_y)
-    gate(layout.table, tracks)
+    surprise = gate(layout.table, tracks)
     count = 0
     for k in range(len(tracks)):
         count += tracks[k].found
@@ -167,6 +171,8 @@ def learn(target: Records, tracks: Records, axes: Floats, layout: Layout, view: 
     across, up = learn_layout(layout, tracks)
     _move(whole, across, up, right)
     _follow(whole)
+    # Tissue that keeps surprising the filter is allowed to drift faster.
+    whole.unrest = min(max(whole.unrest * (0.95 + 0.05 * surprise), 1.0), _MOST_UNREST)
     change = contrast_change(tracks)
     for k in range(len(tracks)):
         track = tracks[k]
@@ -208,7 +214,7 @@ def _follow(target: Any) -> None:
 
 @kernel
 def _remember(track: Any, turn_deg: float) -> None:
-    share = 0.5 if track.usual_contrast > 0 else 1.0
+    share = min(0.5, 0.05 * track.strength) if track.usual_contrast > 0 else 1.0
     track.usual_contrast += share * (track.contrast - track.usual_contrast)
     if track.matched or track.usual_darkness == 0:
         track.usual_darkness += share * (
