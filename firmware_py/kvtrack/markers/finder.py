@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from kvtrack.frame import Frame, Sightings
+from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector
+from kvtrack.markers.defects import Defects, warm_up_defects
 from kvtrack.markers.image_checks import ImageChecks
 from kvtrack.markers.joint.tracker import JointTracker
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.markers.tracker import Clicks, Tracker, practice_frame
 from kvtrack.plan import Plan
+
+_SURVEY_WHILE_LOST_S = 2.0
 
 
 class MarkerFinder:
@@ -18,16 +21,23 @@ class MarkerFinder:
         self._planned_mm = plan.positions_mm
         self._checks = ImageChecks(self._planned_mm)
         self._tracker = _build_tracker(plan, settings)
-        self._confirmed = False
+        self._defects = Defects()
+        self._surveyed: Exposure | None = None
+        self._confirmed = self._lost = False
 
     def find(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
-        """`expected_mm` is the target's last known displacement from the plan."""
+        """`expected_mm` is the target's last known displacement from the plan. Zeroes the frame's faulty pixels."""
+        self._defects.blank_out(frame)
         if faults := self._checks.faults(frame, expected_mm):
             count = len(self._planned_mm)
             nowhere, no_scores = np.full((count, 2), np.nan), np.full(count, np.nan)
             return Sightings(frame.exposure, nowhere, no_scores, faults, self._confirmed, frame.panel)
+        if self._survey_is_due(frame.exposure):
+            self._surveyed = frame.exposure
+            self._defects.survey(frame)
+            self._defects.blank_out(frame)
         sightings = self._tracker.find(frame, expected_mm)
-        self._confirmed = sightings.confirmed
+        self._confirmed, self._lost = sightings.confirmed, bool(sightings.faults)
         return sightings
 
     def refit(self) -> None:
@@ -47,7 +57,13 @@ class MarkerFinder:
 
     def warm_up(self) -> None:
         ImageChecks(self._planned_mm).faults(practice_frame(), None)
+        warm_up_defects(practice_frame())
         self._tracker.warm_up()
+
+    def _survey_is_due(self, exposure: Exposure) -> bool:
+        if self._surveyed is None or exposure.acquisition != self._surveyed.acquisition:
+            return True
+        return self._lost and abs(exposure.time_s - self._surveyed.time_s) > _SURVEY_WHILE_LOST_S
 
 
 def _build_tracker(plan: Plan, settings: MarkerSettings) -> Tracker:

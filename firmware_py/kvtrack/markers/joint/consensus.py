@@ -14,7 +14,8 @@ from kvtrack.markers.joint.layout import GAIN
 
 _BLOB_ERROR_MM = 0.35
 _NOISE_LIMIT = 4.5  # blobs stronger than this are never noise, but may be anatomy or clips
-_JUMP_COST = 7.0
+_SURE = 14.0
+_JUMP_COST = 10.0
 _SETUP_MM = 8.0
 _FAR_ACROSS_MM, _FAR_UP_MM = 12.0, 25.0
 _MEMORY_S = 5.0  # for which a marker's darkness says something about its next
@@ -71,7 +72,7 @@ def _step_cost(target: Any, step: tuple[float, float], right: Vector) -> tuple[f
     ordinary = ((step[0] / across_mm) ** 2 + (step[1] / up_mm) ** 2) / 2 + math.log(2 * math.pi * across_mm * up_mm)
     across = step[0] + (target.x - target.mean_x) * right[0] + (target.z - target.mean_z) * right[2]
     up = step[1] + target.y - target.mean_y
-    jump = _JUMP_COST + 3 + ((across / _FAR_ACROSS_MM) ** 2 + (up / _FAR_UP_MM) ** 2) / 2
+    jump = _JUMP_COST + ((across / _FAR_ACROSS_MM) ** 2 + (up / _FAR_UP_MM) ** 2) / 2
     return min(ordinary, jump), ordinary < jump
 
 
@@ -86,17 +87,18 @@ def _best_blob(tracks: Records, blobs: Records, table: Floats, k: int, proposer:
     i, j = 2 * k, 2 * anchor
     across_mm2 = table[i, i] + table[j, j] - 2 * table[i, j] + slack
     up_mm2 = table[i + 1, i + 1] + table[j + 1, j + 1] - 2 * table[i + 1, j + 1] + slack
-    chosen, most = -1, 0.0
+    chosen, best_bet, most = -1, 0.0, 0.0
     for slot in range(blobs.shape[1]):
         if blobs[k, slot].strength > 0:
             own = _step(track, blobs[k, slot])
             misfit = ((own[0] - step[0]) ** 2 / across_mm2 + (own[1] - step[1]) ** 2 / up_mm2) / 2
             if misfit < 8:
                 chance = math.log(2 * math.pi * math.sqrt(across_mm2 * up_mm2))
-                # Distance counts double: at the strength of real markers, the nearer blob is the better bet.
-                evidence = _evidence(track, blobs[k, slot]) - 2 * misfit - chance
-                if evidence > most:
-                    chosen, most = slot, evidence
+                evidence = _evidence(track, blobs[k, slot]) - chance
+                # Among blobs that are all surely metal, the nearest is the best bet, not the darkest.
+                bet = min(evidence, _SURE + 0.2 * (evidence - _SURE)) - 2 * misfit
+                if bet > best_bet:
+                    chosen, best_bet, most = slot, bet, evidence - 2 * misfit
     return chosen, most
 
 

@@ -15,6 +15,8 @@ _LEAST_PIXELS = 20
 _LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
 _CLEAR_BLOB, _CLEAR_FIT = 5.0, 8.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
+_MOST_STRUCTURE = 0.2  # of the contrast
+_MOST_TILT_PER_MM = 0.35
 _MOST_PRESENCE = 5.0  # log odds
 
 
@@ -62,7 +64,7 @@ def judge(tracks: Records) -> None:
     for k in range(len(tracks)):
         track = tracks[k]
         expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
-        track.found = track.fitted and _is_present(track, expected) and _same_shape(track)
+        track.found = track.fitted and _is_present(track, expected) and _same_shape(track) and _is_no_edge(track)
 
 
 @kernel
@@ -100,6 +102,13 @@ def _mean_usual_contrast(tracks: Records) -> float:
             total += track.usual_contrast if track.usual_contrast > 0 else min(1.5 * track.darkness, 0.9)
             count += 1
     return total / max(count, 1.0)
+
+
+@kernel
+def _is_no_edge(track: Any) -> bool:
+    """The edge of a blade or a bone can pass for a marker, but leaves a steep background and a patterned residual."""
+    noise = track.contrast / track.strength
+    return bool(track.structure < _MOST_STRUCTURE * track.contrast + noise and track.tilt_per_mm < _MOST_TILT_PER_MM)
 
 
 @kernel

@@ -1,11 +1,12 @@
 """Fits a marker's shadow to the pixels round it.
 
-    I = (b₀ + b₁ x + b₂ y) (G − c s T)
+    I = B G − s T (o B − o + c)        B = b₀ + b₁ x + b₂ y + b₃ t² + b₄ t³
 
-The shadow s is a blurred capsule: a smooth step in the distance from the marker's projected axis, which for a sphere
-is a point. The contrast c is what scatter leaves of it. Transmissions multiply, so a marker darkens only the share T
-of the primary beam that its neighbours pass, in an image that they have dimmed to G. Gauss–Newton steps minimise a
-Geman–McClure loss, with priors on the centre and the axis.
+I is in units of the patch's mean, and t runs along a long marker. The shadow s is a blurred capsule: a smooth step in
+the distance from the marker's projected axis, which for a sphere is a point. The marker stops the share o of the
+primary beam, and its contrast c is what scatter leaves of that. Transmissions multiply, so it darkens only the share T
+that its neighbours pass, in an image that they have dimmed to G. Gauss–Newton steps minimise a Geman–McClure loss,
+with priors on the centre and the axis.
 """
 
 import math
@@ -20,12 +21,14 @@ from kvtrack.markers.joint.state import FIT_PIXELS
 
 _BLUR_MM = 0.3  # of the focal spot and the scintillator, on the panel
 _MOST_STEPS = 6
+_LONG_MM = 2.5  # from the centre to the end; behind anything longer the anatomy is no plane
+_LEAST_HALF_PIXELS = 0.4
 _SETTLED_PIXELS = 0.03
 
 # Rows of the work array. Fixed offsets into one array let the compiler see that they do not overlap.
 _X, _Y, _VALUE, _DIMMED, _PASSED, _WEIGHT, _SLOPES = (row * FIT_PIXELS for row in range(7))
 # The unknowns, in the order of their rows of slopes. The residuals follow them.
-_LEVEL, _TILT_X, _TILT_Y, _CONTRAST, _COLUMN, _ROW, _HALF_COLUMN, _HALF_ROW, _RESIDUAL = range(9)
+_LEVEL, _TILT_X, _TILT_Y, _CONTRAST, _COLUMN, _ROW, _HALF_COLUMN, _HALF_ROW, _BEND, _TWIST, _RESIDUAL = range(11)
 
 
 class Capsule(NamedTuple):
@@ -37,6 +40,14 @@ class Capsule(NamedTuple):
     half_y: Any
     outer: Any
     steep: Any
+
+
+class Background(NamedTuple):
+    level: float
+    tilt_x: float
+    tilt_y: float
+    bend: float
+    twist: float
 
 
 @kernel
@@ -131,48 +142,62 @@ def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: i
 
 @kernel
 def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats) -> None:
-    """Moves the track's centre, axis and contrast to the best fit, and sets their variances and its strength."""
+    """Moves the track's centre, axis and contrast to the best fit, and sets their variances and the fit's quality."""
     origin, total = (track.column, track.row), f32(0)
     for i in range(count):
         total += rows[at(_VALUE + i)]
     for i in range(count):
         rows[at(_VALUE + i)] *= f32(count / total)
-    background = (1.0 + 0.2 * track.contrast, 0.0, 0.0)
+    half = math.hypot(track.half_column, track.half_row)
+    if track.half_axis_mm > 0 and half < _LEAST_HALF_PIXELS:  # a point has no slope by which to grow into a rod
+        track.half_column, track.half_row = (
+            track.half_column + _LEAST_HALF_PIXELS,
+            track.half_row + 0.5 * _LEAST_HALF_PIXELS,
+        )
+    most = _HALF_COLUMN if track.half_axis_mm == 0 else _BEND if half < _LONG_MM * track.scale else _RESIDUAL
+    background = Background(1.0 + 0.2 * track.contrast, 0.0, 0.0, 0.0, 0.0)
     for step in range(_MOST_STEPS):
-        misfit = _linearise(_capsule(track, origin, edge), background, track.contrast, rows, count)
+        misfit = _linearise(_capsule(track, origin, edge), background, track, rows, count)
         # The first step finds only the brightness and the contrast, on which the other slopes depend.
-        unknowns = _COLUMN if step == 0 else _HALF_COLUMN if track.half_axis_mm == 0 else _RESIDUAL
+        unknowns = most if step else _COLUMN
         noise = _normal_equations(rows, count, 5 * misfit + 0.4 * track.contrast, unknowns, system)
         _add_priors(track, noise, system)
         _invert(system, unknowns)
         change = system[_RESIDUAL]
-        background = background[0] + change[_LEVEL], background[1] + change[_TILT_X], background[2] + change[_TILT_Y]
+        background = _stepped(background, change)
         track.contrast = min(max(track.contrast + change[_CONTRAST], 1e-3), 1.0)
         if step > 0 and _move(track, change, edge) < _SETTLED_PIXELS * edge:
             break
     track.strength = track.contrast / math.sqrt(noise * system[_CONTRAST, _CONTRAST])
     track.variance = noise * max(system[_COLUMN, _COLUMN], system[_ROW, _ROW])
     track.fitted_half_variance = noise * max(system[_HALF_COLUMN, _HALF_COLUMN], system[_HALF_ROW, _HALF_ROW])
+    track.structure = _structure(rows, count)
+    track.tilt_per_mm = math.hypot(background.tilt_x, background.tilt_y) * track.scale
 
 
 @kernel
-def _linearise(
-    capsule: Capsule, background: tuple[float, float, float], contrast: float, rows: Cells, count: int
-) -> float:
+def _stepped(old: Background, change: Floats) -> Background:
+    tilt_x, tilt_y = old.tilt_x + change[_TILT_X], old.tilt_y + change[_TILT_Y]
+    return Background(old.level + change[_LEVEL], tilt_x, tilt_y, old.bend + change[_BEND], old.twist + change[_TWIST])
+
+
+@kernel
+def _linearise(capsule: Capsule, background: Background, track: Any, rows: Cells, count: int) -> float:
     """Fills in each pixel's slopes and residual. Returns the mean size of the residuals."""
-    level, tilt_x, tilt_y, depth, total = (
-        f32(background[0]),
-        f32(background[1]),
-        f32(background[2]),
-        f32(contrast),
-        f32(0),
-    )
+    level, tilt_x, tilt_y = f32(background.level), f32(background.tilt_x), f32(background.tilt_y)
+    bend, twist, total = f32(background.bend), f32(background.twist), f32(0)
+    contrast, scattered = f32(track.contrast), f32(min(max(track.opacity - track.contrast, 0.0), 2 * track.contrast))
+    reach = (math.hypot(capsule.half_x, capsule.half_y) + capsule.outer) ** 2
+    along_x, along_y = f32(capsule.half_x / reach), f32(capsule.half_y / reach)
     for i in range(count):
         x, y, passed = rows[at(_X + i)], rows[at(_Y + i)], rows[at(_PASSED + i)]
         along, across, down = _from_axis(capsule, x, y)
         shadow, fall = _shade(capsule, across, down)
-        bright, dimmed = level + tilt_x * x + tilt_y * y, rows[at(_DIMMED + i)] - depth * shadow * passed
-        pull, residual = -bright * depth * passed * fall, rows[at(_VALUE + i)] - bright * dimmed
+        t = x * along_x + y * along_y
+        shading = tilt_x * x + tilt_y * y + (bend + twist * t) * t * t
+        bright, dimmed = level + shading, rows[at(_DIMMED + i)] - contrast * shadow * passed
+        pull = -(bright * contrast + scattered * shading) * passed * fall
+        residual = rows[at(_VALUE + i)] - bright * dimmed + scattered * shading * shadow * passed
         rows[at(_SLOPES + _LEVEL * FIT_PIXELS + i)] = dimmed
         rows[at(_SLOPES + _TILT_X * FIT_PIXELS + i)] = dimmed * x
         rows[at(_SLOPES + _TILT_Y * FIT_PIXELS + i)] = dimmed * y
@@ -181,9 +206,22 @@ def _linearise(
         rows[at(_SLOPES + _ROW * FIT_PIXELS + i)] = pull * down
         rows[at(_SLOPES + _HALF_COLUMN * FIT_PIXELS + i)] = pull * across * along
         rows[at(_SLOPES + _HALF_ROW * FIT_PIXELS + i)] = pull * down * along
+        rows[at(_SLOPES + _BEND * FIT_PIXELS + i)] = dimmed * t * t
+        rows[at(_SLOPES + _TWIST * FIT_PIXELS + i)] = dimmed * t * t * t
         rows[at(_SLOPES + _RESIDUAL * FIT_PIXELS + i)] = residual
         total += abs(residual)
     return float(total) / count
+
+
+@kernel
+def _structure(rows: Cells, count: int) -> float:
+    """The size of what the fit leaves that is not noise: the part of the residual that neighbouring pixels share."""
+    shared, weights, first = f32(0), f32(0), _SLOPES + _RESIDUAL * FIT_PIXELS
+    for i in range(count - 1):
+        weight = rows[at(_WEIGHT + i)] * rows[at(_WEIGHT + i + 1)]
+        shared += weight * rows[at(first + i)] * rows[at(first + i + 1)]
+        weights += weight
+    return math.sqrt(max(float(shared / weights), 0.0))
 
 
 @kernel

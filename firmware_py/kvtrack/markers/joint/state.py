@@ -14,7 +14,7 @@ NEAR_BLOBS, ALL_BLOBS = 8, 28
 """Candidates kept for each marker: from the usual search, and with those of the wide one."""
 MAP_CELLS = 1 << 17
 FIT_PIXELS = 3024
-FIT_ROWS = 15
+FIT_ROWS = 17
 PER_MARKER = 6
 """Terms of the layout filter: the offset from the plan (3), and its gain on the target's SI position (3)."""
 
@@ -34,8 +34,9 @@ TRACK = _record(
     # Where the other markers put it.
     "prior_column prior_row prior_variance "
     # Measured in this frame, first from its blob and then by the fit. Variances are in pixels².
-    "column row variance half_column half_row fitted_half_variance darkness blob_strength contrast strength",
-    "excluded clicked on_panel matched fitted unsettled found",
+    "column row variance half_column half_row fitted_half_variance darkness blob_strength contrast strength "
+    "structure tilt_per_mm",
+    "excluded clicked vouched on_panel matched fitted unsettled found strayed",
 )
 """One marker."""
 
@@ -99,5 +100,5 @@ def new_state(plan: Plan) -> State:
         blobs=np.zeros((count, ALL_BLOBS), BLOB),
         maps=np.zeros((4, MAP_CELLS), np.float32),
         fit_rows=np.zeros(FIT_ROWS * FIT_PIXELS, np.float32),
-        fit_system=np.zeros((9, 9)),
+        fit_system=np.zeros((11, 11)),
     )

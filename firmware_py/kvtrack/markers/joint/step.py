@@ -10,6 +10,7 @@ from kvtrack.markers.blobs import Records
 from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.axis import age_axis, forget_axis, learn_axis, project_axis
 from kvtrack.markers.joint.consensus import agree
+from kvtrack.markers.joint.identity import mark_strays
 from kvtrack.markers.joint.layout import (
     PLAN_ERROR_MM,
     SETUP_ROTATION,
@@ -65,6 +66,7 @@ def forget(target: Records, tracks: Records, axes: Floats, layout: Layout) -> No
 def _forget_track(tracks: Records, axes: Floats, layout: Layout, k: int, offset_mm: float) -> None:
     track = tracks[k]
     track.unseen_s = track.seen_deg = track.presence = track.usual_darkness = track.usual_contrast = 0.0
+    track.vouched = False
     forget_axis(axes[k], track.half_axis_mm)
     forget_marker(layout, k, offset_mm)
 
@@ -142,11 +144,8 @@ def settle(target: Records, tracks: Records, layout: Layout, view: View, panel: 
     _move(whole, whole.step_across, whole.step_up, right)
     if not whole.locked:
         whole.reference_y = whole.y
-    # A jump also has a part along the beam that no one has seen, so it reopens every offset, depth included.
-    step_mm = math.hypot(whole.step_across, whole.step_up) if whole.locked else 0.0
-    allow_rotation(layout.covariance, tracks, (_TURN_PER_MM * min(step_mm, 10.0)) ** 2)
+    _strain(whole, tracks, layout.covariance, 1.0)
     for k in range(len(tracks)):
-        loosen(layout.covariance, k, (_STRAIN * min(step_mm, 25.0)) ** 2)
         tracks[k].found = tracks[k].matched
     place_markers(whole, tracks, layout.mean, view, panel)
     fill_table(layout, tracks, right, whole.y - whole.reference_y)
@@ -167,6 +166,7 @@ def learn(target: Records, tracks: Records, axes: Floats, layout: Layout, view: 
     whole.matched = count
     if not is_believable(whole):
         _move(whole, -whole.step_across, -whole.step_up, right)
+        _strain(whole, tracks, layout.covariance, -1.0)
         return 0
     across, up = learn_layout(layout, tracks)
     _move(whole, across, up, right)
@@ -185,7 +185,21 @@ def learn(target: Records, tracks: Records, axes: Floats, layout: Layout, view: 
         if track.seen_deg < _ESTABLISHED_DEG and track.unseen_s > _RETRY_S:
             # What little was learned may have been learned from a clip, or from a neighbour.
             _forget_track(tracks, axes, layout, k, _RETRY_MM)
+    mark_strays(tracks, layout.mean, right)
+    for k in range(len(tracks)):
+        if tracks[k].strayed:
+            _forget_track(tracks, axes, layout, k, _RETRY_MM)
+            count, tracks[k].found = count - tracks[k].found, False
     return count
+
+
+@kernel
+def _strain(target: Any, tracks: Records, covariance: Floats, sign: float) -> None:
+    """A step also has a part along the beam that no one has seen, so it reopens every offset, depth included."""
+    step_mm = math.hypot(target.step_across, target.step_up) if target.locked else 0.0
+    allow_rotation(covariance, tracks, sign * (_TURN_PER_MM * min(step_mm, 8.0)) ** 2)
+    for k in range(len(tracks)):
+        loosen(covariance, k, sign * (_STRAIN * min(step_mm, 20.0)) ** 2)
 
 
 @kernel
@@ -221,7 +235,7 @@ def _remember(track: Any, turn_deg: float) -> None:
             (track.darkness if track.matched else track.contrast / 1.5) - track.usual_darkness
         )
     track.seen_deg += min(turn_deg, 10.0)
-    track.unseen_s, track.clicked = 0.0, False
+    track.unseen_s, track.vouched, track.clicked = 0.0, track.vouched or track.clicked, False
 
 
 @kernel

@@ -1,0 +1,57 @@
+"""Holds each track to the plan, which the filter, following small steps, could otherwise be led away from."""
+
+import math
+from typing import Any
+
+from kvtrack.geometry import Floats, Vector
+from kvtrack.jit import kernel
+from kvtrack.markers.blobs import Records
+from kvtrack.markers.joint.state import PER_MARKER
+
+_LEASH_MM = 3.5
+_LEASH_PER_ARM = 0.17  # a rotation of ten degrees
+_SWAPPED_MM2 = 3.0
+_SWAPPED_MM2_PER_DEG = 0.1  # the longer that two have been told apart, the less likely a swap
+
+
+@kernel
+def mark_strays(tracks: Records, mean: Floats, right: Vector) -> None:
+    """Sets `strayed` on the marker that is furthest beyond its leash, and on any two that have changed places."""
+    count, worst, most = len(tracks), -1, 1.0
+    for k in range(count):
+        tracks[k].strayed = False
+        excess = _pull_on_leash(tracks, mean, k) if count > 2 and not tracks[k].vouched else 0.0
+        if excess > most:
+            worst, most = k, excess
+    if worst >= 0:
+        tracks[worst].strayed = True
+    for i in range(count):
+        for j in range(i):
+            if tracks[i].found and tracks[j].found and _are_swapped(tracks[i], tracks[j], right):
+                tracks[i].strayed = tracks[j].strayed = True
+
+
+@kernel
+def _pull_on_leash(tracks: Records, mean: Floats, k: int) -> float:
+    """Its offset from the others' mean offset, over the most that plan error, strain and rotation explain."""
+    others, offset_mm2 = len(tracks) - 1, 0.0
+    for axis in range(3):
+        offset = 0.0
+        for j in range(len(tracks)):
+            offset += (mean[PER_MARKER * k + axis] - mean[PER_MARKER * j + axis]) / others
+        offset_mm2 += offset**2
+    x = y = z = 0.0
+    for j in range(len(tracks)):
+        x += (tracks[k].plan_x - tracks[j].plan_x) / others
+        y += (tracks[k].plan_y - tracks[j].plan_y) / others
+        z += (tracks[k].plan_z - tracks[j].plan_z) / others
+    return math.sqrt(offset_mm2) / math.hypot(_LEASH_MM, _LEASH_PER_ARM * 1.5 * math.sqrt(x * x + y * y + z * z))
+
+
+@kernel
+def _are_swapped(first: Any, second: Any, right: Vector) -> bool:
+    """Whether the line from one to the other points against the plan's."""
+    across = (first.plan_x - second.plan_x) * right[0] + (first.plan_z - second.plan_z) * right[2]
+    alignment = across * (first.column - second.column) - (first.plan_y - second.plan_y) * (first.row - second.row)
+    allowed = _SWAPPED_MM2 + _SWAPPED_MM2_PER_DEG * min(first.seen_deg, second.seen_deg, 50.0)
+    return bool(alignment / first.scale < -allowed)
