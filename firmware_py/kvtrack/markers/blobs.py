@@ -23,7 +23,7 @@ BLOB = np.dtype(
 """Centre and centre-to-end vector in pixels, mean darkness, and that in standard deviations (0 marks an empty slot)."""
 
 _FINEST_CELL_MM = 0.5
-_MOST_CELLS_LONG = 20
+_MOST_CELLS_LONG = 40
 _TAP_SPACING = 1.6  # cells; closer taps would see the same smoothed noise
 _LEAST_STRENGTH = 2.4
 _CLEAR_OF_END = 3.0  # cells
@@ -37,9 +37,10 @@ class Template(NamedTuple):
     any_direction: bool
 
 
-def cell_mm(marker: Marker) -> float:
-    """The cell size that suits a marker, at the marker."""
-    return max(_FINEST_CELL_MM, marker.diameter_mm / 2, (marker.length_mm or 0.0) / _MOST_CELLS_LONG)
+def cell_mm(marker: Marker, count: int = 1) -> float:
+    """The cell size that suits a marker, at the marker. Many long ones get larger cells, to bound the search's work."""
+    cells_long = _MOST_CELLS_LONG / max(count / 3, 1.0) ** 0.5
+    return float(max(_FINEST_CELL_MM, marker.diameter_mm / 2, (marker.length_mm or 0.0) / cells_long))
 
 
 def half_axis_mm(marker: Marker) -> float:
@@ -53,7 +54,7 @@ def find_blobs(frame: Frame, marker: Marker, centre: tuple[float, float], reach_
     reach, binning = (reach_mm + half_axis_mm(marker)) * scale, max(1, round(cell_mm(marker) * scale))
     region = region_around(frame.pixels, (float(centre[0]), float(centre[1])), (reach, reach), binning)
     maps, blobs = maps_for(region), np.zeros(most, BLOB)
-    flatten(frame.pixels, frame.full_scale, region, maps)
+    flatten(frame.pixels, region, maps)
     match(maps, region, Template(half_axis_mm(marker) * scale, 0.0, True), blobs)
     return blobs[blobs["strength"] > 0]
 

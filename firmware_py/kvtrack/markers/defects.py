@@ -61,8 +61,8 @@ def _vote(pixels: Counts, row_votes: Counts, column_votes: Counts) -> None:
         line, above, below = pixels[row], pixels[row - _GAP], pixels[row + _GAP]
         darker = brighter = 0
         for i in range(width):
-            darker += np.float32(line[i]) < ratio * np.float32(min(above[i], below[i]))
-            brighter += ratio * np.float32(line[i]) > np.float32(max(above[i], below[i]))
+            darker += int(np.float32(line[i]) < ratio * np.float32(min(above[i], below[i])))
+            brighter += int(ratio * np.float32(line[i]) > np.float32(max(above[i], below[i])))
         row_votes[0, row], row_votes[1, row] = darker, brighter
         for i in range(width - 2 * _GAP):
             value, left, right = np.float32(line[at(i + _GAP)]), line[i], line[at(i + 2 * _GAP)]

@@ -19,7 +19,7 @@ Cells = NDArray[np.float32]
 BORDER = 4
 """Cells at each edge of a map where the background is unknown, and the darkness is set to zero."""
 DEAD_COUNT = 1
-_STAND_IN = 2  # a dead or stuck pixel takes the value this far along the diagonal, which clears a dead row or column
+_STAND_IN = 2  # a dead pixel takes the value this far along the diagonal, which clears a dead row or column
 
 # An unsigned index needs no test for counting from the end, and that test stops a loop from vectorising.
 at = np.uintp
@@ -50,11 +50,11 @@ def region_around(pixels: Counts, centre: tuple[float, float], reach: tuple[floa
 
 
 @kernel
-def flatten(pixels: Counts, full_scale: int, region: Region, maps: Cells) -> None:
+def flatten(pixels: Counts, region: Region, maps: Cells) -> None:
     """Leaves the darkness in maps[0], and uses maps[1] and maps[2]. Each holds the cells, and a row of pixels."""
     darkness, first, second = maps[0], maps[1], maps[2]
     columns, count = region.columns, region.columns * region.rows
-    _bin(pixels, full_scale, region, darkness, first)
+    _bin(pixels, region, darkness, first)
     for i in range(count):
         darkness[i] = _log(darkness[i])
     blend(darkness, first, count, 1, 1 / 3)
@@ -73,7 +73,7 @@ def flatten(pixels: Counts, full_scale: int, region: Region, maps: Cells) -> Non
 def flattened(frame: Frame, region: Region) -> Cells:
     """The darkness as a new (rows, columns) array."""
     maps = maps_for(region)
-    flatten(frame.pixels, frame.full_scale, region, maps)
+    flatten(frame.pixels, region, maps)
     return maps[0, : region.rows * region.columns].reshape(region.rows, region.columns)
 
 
@@ -95,16 +95,16 @@ def blend(source: Cells, target: Cells, count: int, step: int, side_weight: floa
 
 
 @kernel
-def _bin(pixels: Counts, full_scale: int, region: Region, cells: Cells, line: Cells) -> None:
+def _bin(pixels: Counts, region: Region, cells: Cells, line: Cells) -> None:
     binning, columns, width = region.binning, region.columns, pixels.shape[1]
     flat, stand_in = pixels.reshape(-1), _STAND_IN * (width + 1)
-    dead, stuck = np.int32(DEAD_COUNT), np.int32(min(full_scale, 2**31 - 1))
+    dead = np.int32(DEAD_COUNT)
     for row in range(region.rows):
         for inner in range(binning):
             start = (region.top + row * binning + inner) * width + region.left
             for i in range(columns * binning):
                 count, other = flat[at(start + i)], flat[at(start + stand_in + i)]
-                value = f32(count if (count > dead) & (count < stuck) else other)
+                value = f32(count if count > dead else other)
                 line[i] = value + line[i] if inner else value
         first = row * columns
         if binning == 1:

@@ -14,6 +14,7 @@ from kvtrack.markers.joint.layout import GAIN
 
 _BLOB_ERROR_MM = 0.35
 _NOISE_LIMIT = 4.5  # blobs stronger than this are never noise, but may be anatomy or clips
+_ANATOMY_LIMIT = 12.0  # and these are metal, but may be clips
 _SURE = 14.0
 _JUMP_COST = 10.0
 _SETUP_MM = 8.0
@@ -122,7 +123,8 @@ def _evidence(track: Any, blob: Any) -> float:
         cost = 2.0  # the best of a fan of directions
     if strength < _NOISE_LIMIT:
         return float(strength**2 / 2 - cost)
-    return _NOISE_LIMIT**2 / 2 + 10 * math.log(strength / _NOISE_LIMIT) - cost
+    beyond_anatomy = max(strength / _ANATOMY_LIMIT, 1.0)
+    return _NOISE_LIMIT**2 / 2 + 10 * math.log(strength / _NOISE_LIMIT) - 6 * math.log(beyond_anatomy) - cost
 
 
 @kernel

@@ -45,18 +45,20 @@ class Follower:
 
     def follow(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
         target, tracks, axes, layout, blobs, maps, fit_rows, fit_system = self._state
-        pixels, full_scale, view, panel = frame.pixels, frame.full_scale, frame.exposure.view, frame.panel
+        pixels, view, panel = frame.pixels, frame.exposure.view, frame.panel
         step.predict(
             target, tracks, axes, layout, view, panel, expected_mm or _UNKNOWN, self._since_last(frame.exposure)
         )
-        found = step.look(pixels, full_scale, target, tracks, layout.table, blobs, maps, view)
-        if found:
+        count = 0
+        if step.look(pixels, target, tracks, layout.table, blobs, maps, view):
             step.settle(target, tracks, layout, view, panel)
-            fit_all(pixels, full_scale, tracks, edge_pixels(panel.pitch_mm), fit_rows, fit_system)
-            found = step.learn(target, tracks, axes, layout, view) > 0
+            fit_all(pixels, tracks, edge_pixels(panel.pitch_mm), fit_rows, fit_system)
+            count = step.learn(target, tracks, axes, layout, view)
         uv_mm, scores = np.empty((len(tracks), 2)), np.empty(len(tracks))
-        step.report(tracks, found, panel, uv_mm, scores)
-        return Sightings(frame.exposure, uv_mm, scores, NO_FAULT if found else Fault.LOW_SCORE, False, panel)
+        step.report(tracks, count > 0, panel, uv_mm, scores)
+        # One marker out of several in view may be any of them.
+        weak = count == 0 or (count == 1 and self.target.on_panel > 2)
+        return Sightings(frame.exposure, uv_mm, scores, Fault.LOW_SCORE if weak else NO_FAULT, False, panel)
 
     def warm_up(self, frame: Frame) -> None:
         """Compiles the kernels that a frame with no markers does not reach. Spoils the state."""
@@ -64,7 +66,7 @@ class Follower:
         self.start((0.0, 0.0, 0.0), {})
         self.follow(frame, None)
         step.settle(target, tracks, layout, frame.exposure.view, frame.panel)
-        fit_all(frame.pixels, frame.full_scale, tracks, edge_pixels(frame.panel.pitch_mm), fit_rows, fit_system)
+        fit_all(frame.pixels, tracks, edge_pixels(frame.panel.pitch_mm), fit_rows, fit_system)
         step.learn(target, tracks, axes, layout, frame.exposure.view)
 
     def _since_last(self, exposure: Exposure) -> tuple[float, float]:

@@ -10,6 +10,8 @@ from kvtrack.markers.joint.state import PER_MARKER
 
 _LEASH_MM = 3.5
 _LEASH_PER_ARM = 0.17  # a rotation of ten degrees
+_MERGING_MM = 1.2
+_MOST_APART_MM = 60.0  # for a swap; further apart, perspective and rotation alone can reverse two markers
 _SWAPPED_MM2 = 3.0
 _SWAPPED_MM2_PER_DEG = 0.1  # the longer that two have been told apart, the less likely a swap
 
@@ -51,7 +53,47 @@ def _pull_on_leash(tracks: Records, mean: Floats, k: int) -> float:
 @kernel
 def _are_swapped(first: Any, second: Any, right: Vector) -> bool:
     """Whether the line from one to the other points against the plan's."""
-    across = (first.plan_x - second.plan_x) * right[0] + (first.plan_z - second.plan_z) * right[2]
-    alignment = across * (first.column - second.column) - (first.plan_y - second.plan_y) * (first.row - second.row)
+    x, y, z = first.plan_x - second.plan_x, first.plan_y - second.plan_y, first.plan_z - second.plan_z
+    if x * x + y * y + z * z > _MOST_APART_MM**2:
+        return False
+    alignment = (x * right[0] + z * right[2]) * (first.column - second.column) - y * (first.row - second.row)
     allowed = _SWAPPED_MM2 + _SWAPPED_MM2_PER_DEG * min(first.seen_deg, second.seen_deg, 50.0)
     return bool(alignment / first.scale < -allowed)
+
+
+@kernel
+def is_present(track: Any) -> bool:
+    """Whether it was seen when the target last was."""
+    return bool(track.usual_contrast > 0 and track.unseen_s == 0)
+
+
+@kernel
+def share_out_blobs(tracks: Records) -> None:
+    """Markers that are expected to merge make one blob that is neither's centre; any others cannot share a blob."""
+    for i in range(len(tracks)):
+        tracks[i].merged = False
+        for j in range(i):
+            first, second = tracks[i], tracks[j]
+            if first.excluded or second.excluded:
+                continue
+            touching = (first.radius_mm + second.radius_mm + _MERGING_MM) * first.scale
+            expected = math.hypot(
+                first.expected_column - second.expected_column, first.expected_row - second.expected_row
+            )
+            if expected < touching and is_present(first) and is_present(second):
+                first.merged = second.merged = True
+                first.variance, second.variance = first.variance + touching**2 / 4, second.variance + touching**2 / 4
+            elif (
+                first.matched
+                and second.matched
+                and math.hypot(first.column - second.column, first.row - second.row) < touching / 2
+            ):
+                if is_present(first) != is_present(second):
+                    tracks[j if is_present(first) else i].matched = False
+                elif expected > touching:
+                    tracks[j if _off_expected(first) < _off_expected(second) else i].matched = False
+
+
+@kernel
+def _off_expected(track: Any) -> float:
+    return math.hypot(track.column - track.expected_column, track.row - track.expected_row)

@@ -8,6 +8,7 @@ from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records
 from kvtrack.markers.flatten import Cells
+from kvtrack.markers.joint.identity import is_present
 from kvtrack.markers.joint.shadow import fit_shadow, gather, shade_neighbours
 
 _PASSES = 3
@@ -15,60 +16,67 @@ _LEAST_PIXELS = 20
 _LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
 _CLEAR_BLOB, _CLEAR_FIT = 5.0, 8.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
-_MOST_STRUCTURE = 0.2  # of the contrast
-_MOST_TILT_PER_MM = 0.35
+_MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
 _MOST_PRESENCE = 5.0  # log odds
 
 
 @kernel
-def start_fits(tracks: Records) -> None:
+def start_fits(tracks: Records, locked: bool) -> None:
     """A marker starts from its blob if that passed the gate, or else from where the others put it."""
     usual = _mean_usual_contrast(tracks)
     for k in range(len(tracks)):
         track = tracks[k]
         track.matched = track.found
-        if not track.matched:
+        if track.merged or not track.matched:
             track.column, track.row, track.blob_strength = track.prior_column, track.prior_row, 0.0
             track.half_column, track.half_row = track.expected_half_column, track.expected_half_row
         recognisable = track.usual_contrast > 0 or track.half_axis_mm == 0
         track.fitted = track.unsettled = not track.excluded and (track.matched or recognisable)
         track.contrast = min(1.5 * track.darkness, 0.9) if track.matched else usual
-        if track.usual_contrast > 0 and track.unseen_s == 0:
+        if is_present(track):
             track.contrast = track.usual_contrast
+        # One that has been missing must first show itself in what the others leave unexplained.
+        track.casts = track.fitted and (is_present(track) or not locked)
 
 
 @kernel
-def fit_all(pixels: Counts, full_scale: int, tracks: Records, edge: float, rows: Cells, system: Floats) -> None:
+def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: Floats) -> None:
     """Fits each marker in turn given the others, and again while it overlaps one or has left its pixels behind."""
     for _ in range(_PASSES):
         for k in range(len(tracks)):
             track = tracks[k]
             if not track.unsettled:
                 continue
-            count, column, row = gather(pixels, full_scale, track, edge, rows), track.column, track.row
+            count, column, row = gather(pixels, track, edge, rows), track.column, track.row
             if count < _LEAST_PIXELS:
-                track.fitted = track.unsettled = False
+                track.fitted = track.casts = track.unsettled = False
                 continue
             half_column, half_row = track.half_column, track.half_row
             crowded = shade_neighbours(tracks, k, edge, rows, count)
             fit_shadow(track, edge, rows, count, system)
             moved = math.hypot(track.column - column, track.row - row)
             moved += math.hypot(track.half_column - half_column, track.half_row - half_row)
+            track.casts = is_present(track) or track.strength > _CLEAR_BLOB
             track.unsettled = moved > (0.05 if crowded else 0.5) * track.scale
 
 
 @kernel
-def judge(tracks: Records) -> None:
+def judge(tracks: Records, following: bool) -> None:
     """Sets `found` where the fit is clear of the noise, and as dark as, and shaped like, the marker was."""
     change, usual = contrast_change(tracks), _mean_usual_contrast(tracks)
     for k in range(len(tracks)):
         track = tracks[k]
         expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
-        track.found = track.fitted and _is_present(track, expected) and _same_shape(track) and _is_no_edge(track)
+        track.found = (
+            track.fitted
+            and _is_there(track, expected)
+            and _same_shape(track)
+            and _is_no_edge(track, 2.0 if following and is_present(track) else 1.0)
+        )
 
 
 @kernel
-def _is_present(track: Any, expected_contrast: float) -> bool:
+def _is_there(track: Any, expected_contrast: float) -> bool:
     """A running test of "there, at about the expected contrast" against "gone".
 
     A clear marker is decided in one frame. One that is barely visible keeps the benefit of the frames before.
@@ -105,10 +113,12 @@ def _mean_usual_contrast(tracks: Records) -> float:
 
 
 @kernel
-def _is_no_edge(track: Any) -> bool:
+def _is_no_edge(track: Any, leniency: float) -> bool:
     """The edge of a blade or a bone can pass for a marker, but leaves a steep background and a patterned residual."""
-    noise = track.contrast / track.strength
-    return bool(track.structure < _MOST_STRUCTURE * track.contrast + noise and track.tilt_per_mm < _MOST_TILT_PER_MM)
+    allowed, noise = leniency * track.contrast, track.contrast / track.strength
+    return bool(
+        track.structure < _MOST_STRUCTURE * allowed + noise and track.tilt_per_mm < _MOST_TILT_PER_MM * allowed + noise
+    )
 
 
 @kernel

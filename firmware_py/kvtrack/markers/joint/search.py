@@ -17,7 +17,7 @@ WIDE_MM = 29.0, 58.0
 """Round the running mean position."""
 _LEAST_EVIDENCE = 5.0
 _LEAST_FOR_JUMP = 8.0
-_LONE_FOR_S = 1.0
+_GAP_S = 1.0
 
 
 @kernel
@@ -34,7 +34,7 @@ def count_on_panel(pixels: Counts, tracks: Records, step: tuple[float, float]) -
 
 
 @kernel
-def search(pixels: Counts, full_scale: int, track: Any, window: tuple[float, ...], maps: Cells, blobs: Records) -> None:
+def search(pixels: Counts, track: Any, window: tuple[float, ...], maps: Cells, blobs: Records) -> None:
     """`window` is the centre's step from the expected place, then the reach; each in mm, across and up."""
     binning = max(1, round(track.cell_mm * track.scale))
     template = Template(track.expected_half_column, track.expected_half_row, False)
@@ -47,7 +47,7 @@ def search(pixels: Counts, full_scale: int, track: Any, window: tuple[float, ...
     rows = 0 if track.excluded else min(region.rows, MAP_CELLS // max(region.columns, 1))
     region = Region(region.left, region.top, region.columns, rows, binning)
     if rows:
-        flatten(pixels, full_scale, region, maps)
+        flatten(pixels, region, maps)
     match(maps, region, template, blobs)
 
 
@@ -79,11 +79,18 @@ def is_convincing(target: Any) -> bool:
 
 
 @kernel
+def is_following(target: Any) -> bool:
+    """Whether this frame continues the last, with no gap and no jump."""
+    return bool(target.locked and target.near and target.unseen_s < _GAP_S)
+
+
+@kernel
 def is_believable(target: Any) -> bool:
-    following = target.locked and target.near and target.unseen_s < _LONE_FOR_S
+    following = is_following(target)
     if target.matched == 0 or target.evidence < (_LEAST_EVIDENCE if following else _LEAST_FOR_JUMP):
         return False
     if target.on_panel <= 1:
         # With no layout to go by, a marker is known only by being nearer than any look-alike was.
         return bool(math.hypot(target.step_across, target.step_up) < max(3.0, target.clearance_mm / 2))
-    return bool(following or target.matched >= max(2, target.on_panel / 2))
+    spare = 2 * target.matched - target.on_panel
+    return bool(following or (target.matched >= 2 and spare >= (0 if target.near else 1)))

@@ -89,7 +89,7 @@ def _shade(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def gather(pixels: Counts, full_scale: int, track: Any, edge: float, rows: Cells) -> int:
+def gather(pixels: Counts, track: Any, edge: float, rows: Cells) -> int:
     """Copies the working pixels on and round the marker, about its centre. Returns how many; 0 if it is cut off."""
     capsule = _capsule(track, (track.column, track.row), edge)
     reach = capsule.outer + max(1.8, 0.6 * track.scale, 0.4 * track.radius_mm * track.scale)
@@ -107,7 +107,7 @@ def gather(pixels: Counts, full_scale: int, track: Any, edge: float, rows: Cells
             x, y, value = f32(column - track.column), f32(row - track.row), pixels[at(row), at(column)]
             _, across, down = _from_axis(capsule, x, y)
             rows[at(_X + count)], rows[at(_Y + count)], rows[at(_VALUE + count)] = x, y, value
-            if across * across + down * down < reach**2 and DEAD_COUNT < value < full_scale and count < FIT_PIXELS - 1:
+            if across * across + down * down < reach**2 and value > DEAD_COUNT and count < FIT_PIXELS - 1:
                 count += 1
     return count
 
@@ -124,7 +124,7 @@ def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: i
         extent = math.hypot(track.half_column, track.half_row) + math.hypot(other.half_column, other.half_row)
         if (
             j == k
-            or not other.fitted
+            or not other.casts
             or apart > extent + (1.4 * track.radius_mm + other.radius_mm + 1) * track.scale + 2 * edge
         ):
             continue

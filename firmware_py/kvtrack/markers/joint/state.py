@@ -36,7 +36,7 @@ TRACK = _record(
     # Measured in this frame, first from its blob and then by the fit. Variances are in pixels².
     "column row variance half_column half_row fitted_half_variance darkness blob_strength contrast strength "
     "structure tilt_per_mm",
-    "excluded clicked vouched on_panel matched fitted unsettled found strayed",
+    "excluded clicked vouched on_panel matched merged fitted casts unsettled found strayed",
 )
 """One marker."""
 
@@ -85,7 +85,7 @@ def new_state(plan: Plan) -> State:
         track.radius_mm, track.half_axis_mm, track.cell_mm = (
             marker.diameter_mm / 2,
             half_axis_mm(marker),
-            cell_mm(marker),
+            cell_mm(marker, count),
         )
         # The share of the primary beam that it stops. A coil is mostly air.
         track.opacity = 0.95 * (1 - math.exp(-marker.diameter_mm * (1.5 if marker.shape == "coil" else 3.0)))

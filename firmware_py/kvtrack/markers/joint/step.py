@@ -10,7 +10,7 @@ from kvtrack.markers.blobs import Records
 from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.axis import age_axis, forget_axis, learn_axis, project_axis
 from kvtrack.markers.joint.consensus import agree
-from kvtrack.markers.joint.identity import mark_strays
+from kvtrack.markers.joint.identity import mark_strays, share_out_blobs
 from kvtrack.markers.joint.layout import (
     PLAN_ERROR_MM,
     SETUP_ROTATION,
@@ -30,6 +30,7 @@ from kvtrack.markers.joint.search import (
     count_on_panel,
     is_believable,
     is_convincing,
+    is_following,
     search,
     wide_window,
 )
@@ -37,6 +38,7 @@ from kvtrack.markers.joint.state import NEAR_BLOBS, Layout
 
 _CLICKED_MM = 4.0  # the operator may have clicked on a marker because it has migrated
 _RETRY_MM = 1.0
+_CLEAR_AFTER_JUMP = 4.0
 _STRAIN = 0.04
 _TURN_PER_MM = math.radians(0.4)
 _ESTABLISHED_DEG = 25.0
@@ -114,7 +116,6 @@ def predict(
 @kernel
 def look(
     pixels: Counts,
-    full_scale: int,
     target: Records,
     tracks: Records,
     table: Floats,
@@ -128,7 +129,7 @@ def look(
     clear_wide_blobs(blobs)
     for _ in range(2):
         for k in range(len(tracks)):
-            search(pixels, full_scale, tracks[k], window, maps, blobs[k, first:last])
+            search(pixels, tracks[k], window, maps, blobs[k, first:last])
         agree(whole, tracks, blobs, table, right)
         whole.on_panel = count_on_panel(pixels, tracks, (whole.step_across, whole.step_up))
         if is_convincing(whole):
@@ -145,25 +146,26 @@ def settle(target: Records, tracks: Records, layout: Layout, view: View, panel: 
     if not whole.locked:
         whole.reference_y = whole.y
     _strain(whole, tracks, layout.covariance, 1.0)
+    place_markers(whole, tracks, layout.mean, view, panel)
+    share_out_blobs(tracks)
     for k in range(len(tracks)):
         tracks[k].found = tracks[k].matched
-    place_markers(whole, tracks, layout.mean, view, panel)
     fill_table(layout, tracks, right, whole.y - whole.reference_y)
     gate(layout.table, tracks)
-    start_fits(tracks)
+    start_fits(tracks, whole.locked)
 
 
 @kernel
 def learn(target: Records, tracks: Records, axes: Floats, layout: Layout, view: View) -> int:
     """Judges and gates the fits, and learns from those that pass. Returns how many did."""
     whole, right = target[0], _right(view)
-    judge(tracks)
+    judge(tracks, is_following(whole))
     fill_table(layout, tracks, right, whole.y - whole.reference_y)
     surprise = gate(layout.table, tracks)
-    count = 0
+    count = whole.matched = 0
     for k in range(len(tracks)):
         count += tracks[k].found
-    whole.matched = count
+        whole.matched += tracks[k].found and (whole.near or tracks[k].strength > _CLEAR_AFTER_JUMP)
     if not is_believable(whole):
         _move(whole, -whole.step_across, -whole.step_up, right)
         _strain(whole, tracks, layout.covariance, -1.0)
