@@ -29,7 +29,7 @@ def find_frame_files(path: Path, site: Conventions) -> tuple[Format, list[list[P
         for folder, names in listings.items()
     }
     found = [groups[path]] if groups.get(path) else [files for files in groups.values() if files]
-    if len({part for files in found for part in files[0].parent.parts if is_patient_folder(part)}) > 1:
+    if len({tuple(filter(is_patient_folder, files[0].parent.parts)) for files in found}) > 1:
         raise InputError(path, "holds more than one patient's images; give one scan's folder")
     return form, found
 
