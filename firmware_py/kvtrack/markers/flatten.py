@@ -19,7 +19,7 @@ Cells = NDArray[np.float32]
 BORDER = 4
 """Cells at each edge of a map where the background is unknown, and the darkness is set to zero."""
 DEAD_COUNT = 1
-_STAND_IN = 2  # a dead pixel takes the value this far along the diagonal, which clears a dead row or column
+_STAND_IN = 3  # a dead pixel takes the value of one up to this far down and right, clear of a dead row or column
 
 # An unsigned index needs no test for counting from the end, and that test stops a loop from vectorising.
 at = np.uintp
@@ -97,13 +97,15 @@ def blend(source: Cells, target: Cells, count: int, step: int, side_weight: floa
 @kernel
 def _bin(pixels: Counts, region: Region, cells: Cells, line: Cells) -> None:
     binning, columns, width = region.binning, region.columns, pixels.shape[1]
-    flat, stand_in = pixels.reshape(-1), _STAND_IN * (width + 1)
+    flat, stand_in, second = pixels.reshape(-1), 2 * width + 2, _STAND_IN * width + 1
     dead = np.int32(DEAD_COUNT)
     for row in range(region.rows):
         for inner in range(binning):
             start = (region.top + row * binning + inner) * width + region.left
             for i in range(columns * binning):
                 count, other = flat[at(start + i)], flat[at(start + stand_in + i)]
+                spare = flat[at(start + second + i)]
+                other = other if other > dead else spare
                 value = f32(count if count > dead else other)
                 line[i] = value + line[i] if inner else value
         first = row * columns

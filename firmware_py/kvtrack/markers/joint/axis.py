@@ -37,6 +37,7 @@ def learn_axis(axis: Floats, track: Any, right: Vector) -> None:
     # A rod looks the same from either end.
     same_way = track.half_column * track.expected_half_column + track.half_row * track.expected_half_row >= 0
     to_mm = (1 if same_way else -1) / track.scale
+    track.bow *= 1 if same_way else -1
     variance = track.fitted_half_variance / track.scale**2 + (_SHAPE_ERROR * track.half_axis_mm) ** 2 + 0.05**2
     _update(axis, right, to_mm * track.half_column, variance)
     _update(axis, (0.0, -1.0, 0.0), to_mm * track.half_row, variance)

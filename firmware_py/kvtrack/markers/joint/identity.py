@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from kvtrack.geometry import Floats, Vector
+from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records
 from kvtrack.markers.joint.state import PER_MARKER
@@ -11,13 +11,13 @@ from kvtrack.markers.joint.state import PER_MARKER
 _LEASH_MM = 3.5
 _LEASH_PER_ARM = 0.17  # a rotation of ten degrees
 _MERGING_MM = 1.2
-_MOST_APART_MM = 60.0  # for a swap; further apart, perspective and rotation alone can reverse two markers
-_SWAPPED_MM2 = 3.0
-_SWAPPED_MM2_PER_DEG = 0.1  # the longer that two have been told apart, the less likely a swap
+_MOST_APART_MM = 60.0  # for a swap; further apart, rotation alone can reverse two markers
+_SWAPPED_MM = 1.8
+_SWAPPED_MM_PER_DEG = 0.04  # the longer that two have been told apart, the less likely a swap
 
 
 @kernel
-def mark_strays(tracks: Records, mean: Floats, right: Vector) -> None:
+def mark_strays(tracks: Records, mean: Floats) -> None:
     """Sets `strayed` on the marker that is furthest beyond its leash, and on any two that have changed places."""
     count, worst, most = len(tracks), -1, 1.0
     for k in range(count):
@@ -28,8 +28,10 @@ def mark_strays(tracks: Records, mean: Floats, right: Vector) -> None:
     if worst >= 0:
         tracks[worst].strayed = True
     for i in range(count):
-        for j in range(i):
-            if tracks[i].found and tracks[j].found and _are_swapped(tracks[i], tracks[j], right):
+        for j in range(count):
+            if _has_taken_place(tracks[i], tracks[j]) and (
+                not tracks[j].found or _has_taken_place(tracks[j], tracks[i])
+            ):
                 tracks[i].strayed = tracks[j].strayed = True
 
 
@@ -51,14 +53,18 @@ def _pull_on_leash(tracks: Records, mean: Floats, k: int) -> float:
 
 
 @kernel
-def _are_swapped(first: Any, second: Any, right: Vector) -> bool:
-    """Whether the line from one to the other points against the plan's."""
-    x, y, z = first.plan_x - second.plan_x, first.plan_y - second.plan_y, first.plan_z - second.plan_z
-    if x * x + y * y + z * z > _MOST_APART_MM**2:
+def _has_taken_place(track: Any, other: Any) -> bool:
+    """Whether it was found far from its own planned place, and much nearer the other's."""
+    if (
+        not track.found
+        or track.vouched
+        or math.hypot(track.plan_x - other.plan_x, track.plan_z - other.plan_z) > _MOST_APART_MM
+    ):
         return False
-    alignment = (x * right[0] + z * right[2]) * (first.column - second.column) - y * (first.row - second.row)
-    allowed = _SWAPPED_MM2 + _SWAPPED_MM2_PER_DEG * min(first.seen_deg, second.seen_deg, 50.0)
-    return bool(alignment / first.scale < -allowed)
+    own = math.hypot(track.column - track.planned_column, track.row - track.planned_row)
+    others = math.hypot(track.column - other.planned_column, track.row - other.planned_row)
+    least_mm = _SWAPPED_MM + _SWAPPED_MM_PER_DEG * min(track.seen_deg, other.seen_deg, 60.0)
+    return bool(own > least_mm * track.scale and others < 0.6 * own)
 
 
 @kernel

@@ -18,7 +18,7 @@ PLAN_ERROR_MM = 0.7
 SETUP_ROTATION = math.radians(3.5)
 GAIN = 0.05
 """The usual share of the target's motion by which a marker strays from the others."""
-_GATE, _FAMILIAR_GATE = 16.0, 40.0  # χ² with two degrees of freedom
+_NEWCOMER_GATE, _GATE, _FAMILIAR_GATE = 11.0, 16.0, 40.0  # χ² with two degrees of freedom
 _FAMILIAR_S = 0.5
 _DRIFT_MM2_PER_S = 0.1**2
 _TURNING_PER_S = math.radians(0.8) ** 2
@@ -79,6 +79,8 @@ def place_markers(target: Any, tracks: Records, mean: Floats, view: View, panel:
         z = track.plan_z + target.z + mean[first + 2] + lever * mean[first + 5]
         u, v = project(x, y, z, view)
         track.expected_column, track.expected_row = to_pixel(u, v, panel)
+        planned = project(track.plan_x + target.x, track.plan_y + target.y, track.plan_z + target.z, view)
+        track.planned_column, track.planned_row = to_pixel(planned[0], planned[1], panel)
         track.scale = magnification(to_beam_axes(x, z, view)[1], view) / panel.pitch_mm
         track.slope_across, track.slope_up = u / view.sdd_mm, v / view.sdd_mm
 
@@ -198,7 +200,9 @@ def _worst(table: Floats, tracks: Records) -> int:
         if track.found:
             # A clear marker that has only just been seen is hardly a stranger: the tissue has moved.
             familiar = track.usual_contrast > 0 and track.unseen_s < _FAMILIAR_S and track.blob_strength > 5
-            excess = _chi_square(table, k) / (_FAMILIAR_GATE if familiar else _GATE)
+            excess = _chi_square(table, k) / (
+                _FAMILIAR_GATE if familiar else _GATE if track.usual_contrast > 0 else _NEWCOMER_GATE
+            )
             if excess > most:
                 worst, most = k, excess
     return worst

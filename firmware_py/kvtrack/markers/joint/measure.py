@@ -11,12 +11,13 @@ from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.identity import is_present
 from kvtrack.markers.joint.shadow import fit_shadow, gather, shade_neighbours
 
-_PASSES = 3
+_PASSES = 4
 _LEAST_PIXELS = 20
 _LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
 _CLEAR_BLOB, _CLEAR_FIT = 5.0, 8.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
 _MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
+_FADED = 0.35
 _MOST_PRESENCE = 5.0  # log odds
 
 
@@ -30,6 +31,9 @@ def start_fits(tracks: Records, locked: bool) -> None:
         if track.merged or not track.matched:
             track.column, track.row, track.blob_strength = track.prior_column, track.prior_row, 0.0
             track.half_column, track.half_row = track.expected_half_column, track.expected_half_row
+        # A coil's bow is measured from its axis, whichever way that points.
+        way = track.half_column * track.expected_half_column + track.half_row * track.expected_half_row
+        track.bow = track.bow if is_present(track) and way > 0 else 0.0
         recognisable = track.usual_contrast > 0 or track.half_axis_mm == 0
         track.fitted = track.unsettled = not track.excluded and (track.matched or recognisable)
         track.contrast = min(1.5 * track.darkness, 0.9) if track.matched else usual
@@ -42,7 +46,7 @@ def start_fits(tracks: Records, locked: bool) -> None:
 @kernel
 def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: Floats) -> None:
     """Fits each marker in turn given the others, and again while it overlaps one or has left its pixels behind."""
-    for _ in range(_PASSES):
+    for turn in range(_PASSES):
         for k in range(len(tracks)):
             track = tracks[k]
             if not track.unsettled:
@@ -53,11 +57,15 @@ def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: F
                 continue
             half_column, half_row = track.half_column, track.half_row
             crowded = shade_neighbours(tracks, k, edge, rows, count)
-            fit_shadow(track, edge, rows, count, system)
+            # Until both are in place, one of two that overlap could grow to explain the other away.
+            held = crowded and turn == 0 and is_present(track)
+            fit_shadow(track, edge, rows, count, system, held)
             moved = math.hypot(track.column - column, track.row - row)
             moved += math.hypot(track.half_column - half_column, track.half_row - half_row)
-            track.casts = is_present(track) or track.strength > _CLEAR_BLOB
-            track.unsettled = moved > (0.05 if crowded else 0.5) * track.scale
+            track.casts = (
+                track.contrast > _FADED * track.usual_contrast if is_present(track) else track.strength > _CLEAR_BLOB
+            )
+            track.unsettled = held or moved > (0.05 if crowded else 0.5) * track.scale
 
 
 @kernel
@@ -96,7 +104,7 @@ def contrast_change(tracks: Records) -> float:
     """The contrast of the markers on blobs over their usual, which scatter and the beam's energy change for all."""
     now = usual = 0.0
     for k in range(len(tracks)):
-        if tracks[k].matched and tracks[k].fitted and tracks[k].usual_contrast > 0:
+        if tracks[k].matched and tracks[k].fitted and tracks[k].usual_contrast > 0 and tracks[k].strength > 4:
             now, usual = now + tracks[k].contrast, usual + tracks[k].usual_contrast
     return now / usual if usual > 0 else 1.0
 
@@ -128,5 +136,5 @@ def _same_shape(track: Any) -> bool:
         math.hypot(track.half_column - expected_column, track.half_row - expected_row),
         math.hypot(track.half_column + expected_column, track.half_row + expected_row),
     )
-    allowed = (0.2 * track.half_axis_mm + 0.3) * track.scale
+    allowed = ((0.5 if track.flexible else 0.2) * track.half_axis_mm + 0.3) * track.scale
     return bool(off**2 < allowed**2 + 12 * (track.half_variance + track.fitted_half_variance))

@@ -23,12 +23,15 @@ _BLUR_MM = 0.3  # of the focal spot and the scintillator, on the panel
 _MOST_STEPS = 6
 _LONG_MM = 2.5  # from the centre to the end; behind anything longer the anatomy is no plane
 _LEAST_HALF_PIXELS = 0.4
+_USUAL_BOW, _USUAL_BEND = 0.2, 0.2
+_PIXELS_PER_PATTERN = 4.0
+_IMMOVABLE = 1e6
 _SETTLED_PIXELS = 0.03
 
 # Rows of the work array. Fixed offsets into one array let the compiler see that they do not overlap.
 _X, _Y, _VALUE, _DIMMED, _PASSED, _WEIGHT, _SLOPES = (row * FIT_PIXELS for row in range(7))
 # The unknowns, in the order of their rows of slopes. The residuals follow them.
-_LEVEL, _TILT_X, _TILT_Y, _CONTRAST, _COLUMN, _ROW, _HALF_COLUMN, _HALF_ROW, _BEND, _TWIST, _RESIDUAL = range(11)
+_LEVEL, _TILT_X, _TILT_Y, _CONTRAST, _COLUMN, _ROW, _HALF_COLUMN, _HALF_ROW, _BEND, _TWIST, _BOW, _RESIDUAL = range(12)
 
 
 class Capsule(NamedTuple):
@@ -38,6 +41,8 @@ class Capsule(NamedTuple):
     y: Any
     half_x: Any
     half_y: Any
+    bow: Any
+    """How far the ends lie to the side of the middle, over the length of (half_x, half_y)."""
     outer: Any
     steep: Any
 
@@ -60,7 +65,8 @@ def edge_pixels(pitch_mm: float) -> float:
 def _capsule(track: Any, origin: tuple[float, float], edge: float) -> Capsule:
     outer = track.radius_mm * track.scale + edge
     x, y = f32(track.column - origin[0]), f32(track.row - origin[1])
-    return Capsule(x, y, f32(track.half_column), f32(track.half_row), f32(outer), f32(1 / min(outer, 2 * edge)))
+    half_x, half_y, steep = f32(track.half_column), f32(track.half_row), f32(1 / min(outer, 2 * edge))
+    return Capsule(x, y, half_x, half_y, f32(track.bow), f32(outer), steep)
 
 
 @kernel
@@ -71,7 +77,12 @@ def _from_axis(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any, Any]:
         f32(1) / (capsule.half_x * capsule.half_x + capsule.half_y * capsule.half_y + f32(1e-6))
     )
     along = _clamp(along, f32(-1), f32(1))
-    return along, x - along * capsule.half_x, y - along * capsule.half_y
+    aside = capsule.bow * (along * along - f32(1 / 3))  # which leaves the centroid at the centre
+    return (
+        along,
+        x - along * capsule.half_x + aside * capsule.half_y,
+        y - along * capsule.half_y - aside * capsule.half_x,
+    )
 
 
 @kernel
@@ -95,14 +106,19 @@ def gather(pixels: Counts, track: Any, edge: float, rows: Cells) -> int:
     reach = capsule.outer + max(1.8, 0.6 * track.scale, 0.4 * track.radius_mm * track.scale)
     wide, tall = abs(track.half_column), abs(track.half_row)
     height, width = pixels.shape
+    sag = abs(track.bow) * math.hypot(wide, tall) * 2 / 3
     if not (
         wide + edge <= track.column <= width - 1 - wide - edge and tall + edge <= track.row <= height - 1 - tall - edge
     ):
         return 0
     area = math.pi * (reach + 1) ** 2 + 4 * (reach + 1) * math.hypot(wide, tall)
     stride, count = int(math.sqrt(1.1 * area / FIT_PIXELS)) + 1, 0
-    left, right = max(int(track.column - wide - reach) + 1, 0), min(int(track.column + wide + reach) + 1, width)
-    for row in range(max(int(track.row - tall - reach) + 1, 0), min(int(track.row + tall + reach) + 1, height), stride):
+    left, right = (
+        max(int(track.column - wide - reach - sag) + 1, 0),
+        min(int(track.column + wide + reach + sag) + 1, width),
+    )
+    top, bottom = max(int(track.row - tall - reach - sag) + 1, 0), min(int(track.row + tall + reach + sag) + 1, height)
+    for row in range(top, bottom, stride):
         for column in range(left, right, stride):
             x, y, value = f32(column - track.column), f32(row - track.row), pixels[at(row), at(column)]
             _, across, down = _from_axis(capsule, x, y)
@@ -141,8 +157,11 @@ def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: i
 
 
 @kernel
-def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats) -> None:
-    """Moves the track's centre, axis and contrast to the best fit, and sets their variances and the fit's quality."""
+def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats, held: bool) -> None:
+    """Moves the track's centre, axis and contrast to the best fit, and sets their variances and the fit's quality.
+
+    If `held`, only the centre moves.
+    """
     origin, total = (track.column, track.row), f32(0)
     for i in range(count):
         total += rows[at(_VALUE + i)]
@@ -154,14 +173,18 @@ def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats)
             track.half_column + _LEAST_HALF_PIXELS,
             track.half_row + 0.5 * _LEAST_HALF_PIXELS,
         )
-    most = _HALF_COLUMN if track.half_axis_mm == 0 else _BEND if half < _LONG_MM * track.scale else _RESIDUAL
+    most = _unknowns(track, half, held)
     background = Background(1.0 + 0.2 * track.contrast, 0.0, 0.0, 0.0, 0.0)
     for step in range(_MOST_STEPS):
         misfit = _linearise(_capsule(track, origin, edge), background, track, rows, count)
         # The first step finds only the brightness and the contrast, on which the other slopes depend.
         unknowns = most if step else _COLUMN
         noise = _normal_equations(rows, count, 5 * misfit + 0.4 * track.contrast, unknowns, system)
-        _add_priors(track, noise, system)
+        track.structure = _structure(rows, count)
+        # A patterned residual says less than as much noise would, so the priors then count for more.
+        doubt = noise + _PIXELS_PER_PATTERN * edge * track.structure**2
+        _add_priors(track, doubt, system)
+        system[_CONTRAST, _CONTRAST] += _IMMOVABLE * held
         _invert(system, unknowns)
         change = system[_RESIDUAL]
         background = _stepped(background, change)
@@ -169,10 +192,20 @@ def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats)
         if step > 0 and _move(track, change, edge) < _SETTLED_PIXELS * edge:
             break
     track.strength = track.contrast / math.sqrt(noise * system[_CONTRAST, _CONTRAST])
-    track.variance = noise * max(system[_COLUMN, _COLUMN], system[_ROW, _ROW])
-    track.fitted_half_variance = noise * max(system[_HALF_COLUMN, _HALF_COLUMN], system[_HALF_ROW, _HALF_ROW])
-    track.structure = _structure(rows, count)
+    # The prior came from the layout filter, which must not be given it back as news.
+    precision = 1 / (doubt * max(system[_COLUMN, _COLUMN], system[_ROW, _ROW]))
+    track.variance = 1 / max(precision - 1 / track.prior_variance, 0.2 * precision)
+    track.fitted_half_variance = doubt * max(system[_HALF_COLUMN, _HALF_COLUMN], system[_HALF_ROW, _HALF_ROW])
     track.tilt_per_mm = math.hypot(background.tilt_x, background.tilt_y) * track.scale
+
+
+@kernel
+def _unknowns(track: Any, half_pixels: float, held: bool) -> int:
+    if held or track.half_axis_mm == 0:
+        return _HALF_COLUMN
+    if track.flexible:
+        return _RESIDUAL
+    return _BOW if half_pixels > _LONG_MM * track.scale else _BEND
 
 
 @kernel
@@ -208,6 +241,8 @@ def _linearise(capsule: Capsule, background: Background, track: Any, rows: Cells
         rows[at(_SLOPES + _HALF_ROW * FIT_PIXELS + i)] = pull * down * along
         rows[at(_SLOPES + _BEND * FIT_PIXELS + i)] = dimmed * t * t
         rows[at(_SLOPES + _TWIST * FIT_PIXELS + i)] = dimmed * t * t * t
+        sideways = down * capsule.half_x - across * capsule.half_y
+        rows[at(_SLOPES + _BOW * FIT_PIXELS + i)] = pull * sideways * (along * along - f32(1 / 3))
         rows[at(_SLOPES + _RESIDUAL * FIT_PIXELS + i)] = residual
         total += abs(residual)
     return float(total) / count
@@ -257,6 +292,10 @@ def _add_priors(track: Any, noise: float, system: Floats) -> None:
         weight = noise / (track.prior_variance if i < 2 else half_variance)
         system[_COLUMN + i, _COLUMN + i] += weight
         system[_RESIDUAL, _COLUMN + i] += weight * pulls[i]
+    for term in (_BEND, _TWIST):  # behind a short shadow these cannot be told from the contrast and the centre
+        system[term, term] += noise / _USUAL_BEND**2
+    system[_BOW, _BOW] += noise / _USUAL_BOW**2
+    system[_RESIDUAL, _BOW] -= noise / _USUAL_BOW**2 * track.bow
 
 
 @kernel
@@ -280,9 +319,11 @@ def _invert(system: Floats, unknowns: int) -> None:
 def _move(track: Any, change: Floats, edge: float) -> float:
     """Takes a step, cut to the distance over which the slopes hold. Returns its length."""
     length = max(math.hypot(change[_COLUMN], change[_ROW]), 0.5 * math.hypot(change[_HALF_COLUMN], change[_HALF_ROW]))
+    length = max(length, 0.5 * abs(change[_BOW]) * math.hypot(track.half_column, track.half_row))
     share = min(1.0, edge / length)
     track.column += share * change[_COLUMN]
     track.row += share * change[_ROW]
+    track.bow = min(max(track.bow + share * change[_BOW], -1.0), 1.0)
     half_column, half_row = track.half_column + share * change[_HALF_COLUMN], track.half_row + share * change[_HALF_ROW]
     shrink = min(1.0, (1.25 * track.half_axis_mm + 0.3) * track.scale / math.hypot(half_column, half_row))
     track.half_column, track.half_row = shrink * half_column, shrink * half_row

@@ -14,7 +14,7 @@ NEAR_BLOBS, ALL_BLOBS = 8, 28
 """Candidates kept for each marker: from the usual search, and with those of the wide one."""
 MAP_CELLS = 1 << 17
 FIT_PIXELS = 3024
-FIT_ROWS = 17
+FIT_ROWS = 18
 PER_MARKER = 6
 """Terms of the layout filter: the offset from the plan (3), and its gain on the target's SI position (3)."""
 
@@ -30,13 +30,14 @@ TRACK = _record(
     # Its history; a usual value of 0 is unknown. A click is in pixels.
     "unseen_s seen_deg presence usual_darkness usual_contrast click_column click_row "
     # Predicted for this frame: pixels per mm, the ray's slopes, the centre and the centre-to-end vector in pixels.
-    "scale slope_across slope_up expected_column expected_row expected_half_column expected_half_row half_variance "
+    "scale slope_across slope_up planned_column planned_row expected_column expected_row "
+    "expected_half_column expected_half_row half_variance "
     # Where the other markers put it.
     "prior_column prior_row prior_variance "
     # Measured in this frame, first from its blob and then by the fit. Variances are in pixels².
     "column row variance half_column half_row fitted_half_variance darkness blob_strength contrast strength "
-    "structure tilt_per_mm",
-    "excluded clicked vouched on_panel matched merged fitted casts unsettled found strayed",
+    "bow structure tilt_per_mm",
+    "flexible excluded clicked vouched on_panel matched merged fitted casts unsettled found strayed",
 )
 """One marker."""
 
@@ -87,8 +88,9 @@ def new_state(plan: Plan) -> State:
             half_axis_mm(marker),
             cell_mm(marker, count),
         )
+        track.flexible = marker.shape == "coil"
         # The share of the primary beam that it stops. A coil is mostly air.
-        track.opacity = 0.95 * (1 - math.exp(-marker.diameter_mm * (1.5 if marker.shape == "coil" else 3.0)))
+        track.opacity = 0.95 * (1 - math.exp(-marker.diameter_mm * (1.5 if track.flexible else 3.0)))
     layout = Layout(
         np.zeros(terms), np.zeros((terms, terms)), np.zeros((2 * count, terms)), np.zeros((2 * count + 1,) * 2)
     )
@@ -100,5 +102,5 @@ def new_state(plan: Plan) -> State:
         blobs=np.zeros((count, ALL_BLOBS), BLOB),
         maps=np.zeros((4, MAP_CELLS), np.float32),
         fit_rows=np.zeros(FIT_ROWS * FIT_PIXELS, np.float32),
-        fit_system=np.zeros((11, 11)),
+        fit_system=np.zeros((12, 12)),
     )

@@ -38,7 +38,7 @@ from kvtrack.markers.joint.state import NEAR_BLOBS, Layout
 
 _CLICKED_MM = 4.0  # the operator may have clicked on a marker because it has migrated
 _RETRY_MM = 1.0
-_CLEAR_AFTER_JUMP = 4.0
+_CLEAR_STRENGTH = 4.0
 _STRAIN = 0.04
 _TURN_PER_MM = math.radians(0.4)
 _ESTABLISHED_DEG = 25.0
@@ -163,10 +163,12 @@ def learn(target: Records, tracks: Records, axes: Floats, layout: Layout, view: 
     fill_table(layout, tracks, right, whole.y - whole.reference_y)
     surprise = gate(layout.table, tracks)
     count = whole.matched = 0
+    chi_square = 0.0
     for k in range(len(tracks)):
         count += tracks[k].found
-        whole.matched += tracks[k].found and (whole.near or tracks[k].strength > _CLEAR_AFTER_JUMP)
-    if not is_believable(whole):
+        chi_square += tracks[k].strength ** 2 if tracks[k].found else 0.0
+        whole.matched += tracks[k].found and (whole.near or tracks[k].strength > _CLEAR_STRENGTH)
+    if chi_square < _CLEAR_STRENGTH**2 or not is_believable(whole):
         _move(whole, -whole.step_across, -whole.step_up, right)
         _strain(whole, tracks, layout.covariance, -1.0)
         return 0
@@ -187,7 +189,7 @@ def learn(target: Records, tracks: Records, axes: Floats, layout: Layout, view: 
         if track.seen_deg < _ESTABLISHED_DEG and track.unseen_s > _RETRY_S:
             # What little was learned may have been learned from a clip, or from a neighbour.
             _forget_track(tracks, axes, layout, k, _RETRY_MM)
-    mark_strays(tracks, layout.mean, right)
+    mark_strays(tracks, layout.mean)
     for k in range(len(tracks)):
         if tracks[k].strayed:
             _forget_track(tracks, axes, layout, k, _RETRY_MM)
