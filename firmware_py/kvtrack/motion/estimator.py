@@ -1,70 +1,168 @@
-"""Sightings in, 3D estimates out."""
+"""Sightings in, 3D estimates out: markers → one ray → is it believable? → depth along it → prediction."""
+
+import math
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kvtrack.frame import Estimate, Exposure, Sightings
-from kvtrack.geometry import Floats, Vector, View, back_project, to_beam_axes, turn_deg
-from kvtrack.motion.settings import MotionSettings
-from kvtrack.safety.faults import Fault
+from kvtrack.geometry import Floats, Vector, View
+from kvtrack.motion.arc import Arc
+from kvtrack.motion.blend import Blend, widened_mm
+from kvtrack.motion.jumps import JumpCheck
+from kvtrack.motion.layout import Fit, Layout
+from kvtrack.motion.prediction import Predictor
+from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MotionSettings
+from kvtrack.plan import PATIENT_SIGNS, PatientPosition
+from kvtrack.safety.faults import NO_FAULT, Fault
+
+if TYPE_CHECKING:
+    from kvtrack.motion.published.window import PublishedMethod
 
 LEARNING_ARC_DEG = 45.0
+QUORUM = 3
+"""This many markers, or all of fewer, must lie as planned throughout the learning arc: two can do so by chance."""
+PLAN_TOLERANCE_MM, LATER_PLAN_TOLERANCE_MM = 2.0, 4.0
+"""How far a marker may be from the plan's shape while the plan is being verified, and afterwards."""
+DISAGREEMENT_S = 1.5
+"""The markers' shape is learned afresh once most frames have contradicted it for about this long."""
+KNOWN_CENTROID_MM2 = 1.0
+ACROSS_95 = 6.0
+"""The 95th percentile of χ² with two degrees of freedom."""
+UNKNOWN_DEPTH_MM = 20.0
+
+_PUBLISHED = {
+    "g-pdf": ("g_pdf", "GaussianPdf"),
+    "kalman": ("kalman", "PhaseKalman"),
+    "idc": ("idc", "InterdimensionalCorrelation"),
+    "a-pdf": ("a_pdf", "ArbitraryPdf"),
+}
+
+
+def _published_method(settings: MotionSettings) -> "PublishedMethod | None":
+    if settings.method == "blend":
+        return None
+    module, name = _PUBLISHED[settings.method]
+    method: type[PublishedMethod] = getattr(import_module(f"kvtrack.motion.published.{module}"), name)
+    return method(settings.window_frames or PUBLISHED_WINDOW_FRAMES[settings.method])
 
 
 class MotionEstimator:
-    def __init__(self, planned_mm: Floats | None, marker_count: int, settings: MotionSettings) -> None:
-        self._settings = settings
-        self._planned = np.zeros((marker_count, 3)) if planned_mm is None else planned_mm
-        self._used = np.ones(marker_count, bool)
-        self._rays = np.zeros((0, 2, 3))
-        self._mean, self._covariance = np.zeros(3), 100 * np.eye(3)
-        self._first_deg: float | None = None
-        self._arc_deg = 0.0
+    """`blend` always runs. A published method, if chosen, gives the position, and `blend` says how far off that is."""
+
+    def __init__(
+        self,
+        planned_mm: Floats | None,
+        marker_count: int,
+        settings: MotionSettings,
+        patient_position: PatientPosition = "HFS",
+    ) -> None:
+        self._settings, self._has_plan = settings, planned_mm is not None
+        self._layout = Layout(planned_mm, marker_count)
+        self._jumps = JumpCheck()
+        _, superior, anterior = PATIENT_SIGNS[patient_position]
+        self._blend = Blend(superior * anterior)
+        self._published = _published_method(settings)
+        self._predictor = Predictor(settings.predict_ms / 1000) if settings.predict_ms else None
+        self._arc = Arc(LEARNING_ARC_DEG)
+        self._expected_mm, self._depth95_mm = (0.0, 0.0, 0.0), UNKNOWN_DEPTH_MM
         self._last = Estimate(arc_needed_deg=LEARNING_ARC_DEG)
+        self._disagreement, self._fitted_s = 0.0, -math.inf
+        self._refit_due = False
 
     def update(self, sightings: Sightings) -> Estimate:
+        self.refit()
         if sightings.faults:
             return self._last
-        seen = self._used & ~np.isnan(sightings.uv_mm).any(1)
-        if seen.sum() < min(2, self._used.sum()) or not seen.any():
-            last = self._last
-            return Estimate(last.position_mm, last.error95_mm, learned=last.learned, faults=Fault.TOO_FEW_MARKERS)
-        view, (u, v), planned = sightings.exposure.view, sightings.uv_mm[seen].T, self._planned[seen]
-        depth = to_beam_axes(planned[:, 0], planned[:, 2], view)[1]
-        origin = (np.transpose(back_project(u, v, depth, view)) - planned).mean(0)
-        direction = np.mean(back_project(u, v, depth + 1, view), 1) - planned.mean(0) - origin
-        self._rays = np.concatenate([self._rays[-599:], [[origin, direction]]])
-        points, variances = self._along_rays(self._rays[-1:])
-        self._first_deg = view.kv_angle_deg if self._first_deg is None else self._first_deg
-        self._arc_deg = max(self._arc_deg, abs(turn_deg(self._first_deg, view.kv_angle_deg)))
-        needed = max(0.0, LEARNING_ARC_DEG - self._arc_deg)
-        position = tuple(points[0].tolist())
-        predicted = position if self._settings.predict_ms else None
-        self._last = Estimate(position, 0.5 + 2 * float(variances[0]) ** 0.5, None, predicted, needed, needed == 0)
-        return self._last
+        learning = self._arc.needed_deg > 0
+        tolerance_mm = (PLAN_TOLERANCE_MM if learning else LATER_PLAN_TOLERANCE_MM) if self._has_plan else math.inf
+        fit = self._layout.fit(sightings, self._expected_mm, self._depth95_mm / 2, tolerance_mm)
+        active = self._layout.active_count
+        if fit is None or fit.seen < min(QUORUM, (active + 1) // 2):
+            return self._refuse(Fault.TOO_FEW_MARKERS)
+        if not self._markers_agree(fit, learning):
+            return self._refuse(Fault.SPACING_OFF_PLAN if self._has_plan else Fault.IMPLAUSIBLE_JUMP)
+        jump_mm = self._jumps.judge(fit, self._depth95_mm)
+        if jump_mm is None:
+            return self._refuse(Fault.IMPLAUSIBLE_JUMP)
+        faults = NO_FAULT
+        if learning:
+            if fit.seen < min(QUORUM, active):
+                faults = Fault.TOO_FEW_MARKERS
+            elif fit.ray.variance_mm2 < KNOWN_CENTROID_MM2:
+                self._arc.add(fit.ray.seen_from.kv_angle_deg)
+        self._last = self._estimate(fit, jump_mm)
+        self._refit_due = True
+        return self._refuse(faults) if faults else self._last
 
     def refit(self) -> None:
-        directions = self._rays[:, 1]
-        for _ in range(8 if len(directions) else 0):
-            points, variances = self._along_rays(self._rays)
-            centred = points - points.mean(0)
-            scatter = centred.T @ centred + (directions.T * variances) @ directions
-            self._covariance = (scatter + 4 * np.eye(3)) / (len(points) + 1) + 0.01 * np.eye(3)
-            self._mean = points.mean(0)
+        """What can wait until the position has been sent."""
+        if self._refit_due:
+            self._refit_due = False
+            self._layout.learn()
+            if self._published:
+                self._published.refit()
+            if self._predictor:
+                self._predictor.refit()
 
     def shift(self, shift_mm: Vector) -> None:
-        self._rays[:, 0] += shift_mm
-        self._mean += shift_mm
+        """An announced couch move: all that was learned moves with the patient."""
+        self.refit()
+        if self._last.position_mm is None:
+            return
+        for part in (self._layout, self._blend, self._published, self._predictor):
+            if part:
+                part.shift(shift_mm)
+        self._expected_mm = _moved(self._expected_mm, shift_mm)
+        predicted_mm = self._last.predicted_mm and _moved(self._last.predicted_mm, shift_mm)
+        self._last = replace(
+            self._last, position_mm=_moved(self._last.position_mm, shift_mm), predicted_mm=predicted_mm
+        )
 
     def exclude(self, marker: int) -> None:
-        self._used[marker] = False
+        self._layout.exclude(marker)
 
     def warm_up(self) -> None:
-        spare = MotionEstimator(None, 1, self._settings)
-        spare.update(Sightings(Exposure(0.0, View(0.0, 1000.0, 1500.0)), np.zeros((1, 2)), np.ones(1)))
+        """Compiles every kernel, on a spare estimator."""
+        spare = MotionEstimator(20 * np.eye(3), 3, self._settings)
+        view = View(0.0, 1000.0, 1000.0)
+        spare.update(Sightings(Exposure(0.0, view), 20 * np.eye(3, 2), np.ones(3)))
         spare.refit()
 
-    def _along_rays(self, rays: Floats) -> tuple[Floats, Floats]:
-        pulled = rays[:, 1] @ np.linalg.inv(self._covariance)
-        variances = 1 / (pulled * rays[:, 1]).sum(1)
-        depths = variances * (pulled * (self._mean - rays[:, 0])).sum(1)
-        return rays[:, 0] + depths[:, None] * rays[:, 1], variances
+    def _markers_agree(self, fit: Fit, learning: bool) -> bool:
+        agree = fit.as_planned >= min(fit.seen, QUORUM if learning else 2) and 2 * fit.as_planned > fit.seen
+        step_s, self._fitted_s = min(fit.ray.time_s - self._fitted_s, DISAGREEMENT_S / 3), fit.ray.time_s
+        self._disagreement += step_s / DISAGREEMENT_S * ((not agree) - self._disagreement)
+        if self._disagreement > 0.5:
+            self._disagreement = 0.0
+            self._layout.restart()
+            if learning or not self._has_plan:  # a verified plan still vouches for the markers; nothing else does
+                self._arc = Arc(LEARNING_ARC_DEG)
+                self._last = replace(self._last, arc_needed_deg=LEARNING_ARC_DEG, learned=False)
+        return agree
+
+    def _estimate(self, fit: Fit, jump_mm: float) -> Estimate:
+        ray = fit.ray
+        position_mm, depth95_mm = self._expected_mm, self._depth95_mm = self._blend.locate(ray, jump_mm)
+        if self._published:
+            position_mm = self._published.locate(ray)
+            depth95_mm = widened_mm(depth95_mm, math.dist(position_mm, self._expected_mm))
+        predicted_mm = None
+        if self._predictor:
+            if jump_mm:
+                self._predictor.break_off()
+            predicted_mm = self._predictor.predict(ray.time_s, position_mm)
+        error95_mm = math.sqrt(depth95_mm * depth95_mm + ACROSS_95 * ray.variance_mm2)
+        needed_deg = self._arc.needed_deg
+        return Estimate(
+            position_mm, error95_mm, self._layout.rotation_deg(fit), predicted_mm, needed_deg, not needed_deg
+        )
+
+    def _refuse(self, fault: Fault) -> Estimate:
+        return replace(self._last, faults=fault)
+
+
+def _moved(position_mm: Vector, shift_mm: Vector) -> Vector:
+    return position_mm[0] + shift_mm[0], position_mm[1] + shift_mm[1], position_mm[2] + shift_mm[2]

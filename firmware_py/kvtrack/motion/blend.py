@@ -1,0 +1,214 @@
+"""The default method: a bank of Kalman filters, blended by how well each has foretold the sightings.
+
+Member m's weight is  prior_m × exp(β Σ log-likelihood_m) / (its depth variance),  with old frames forgotten.
+
+Beside each member runs a twin that supposes the target was shifted along the ray at the last pause or jump, or just
+lately. Only gantry rotation can tell the two apart; until it has, the twins widen error95.
+"""
+
+import math
+from typing import NamedTuple
+
+from kvtrack.geometry import Vector, to_room_axes, turn_deg
+from kvtrack.jit import kernel
+from kvtrack.motion import blend_prior, filter_bank, si_signals
+from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND
+from kvtrack.motion.filter_bank import LANES, MEMBERS
+from kvtrack.motion.ray import Ray, point_on
+from kvtrack.motion.records import Record, record_type, zeroed
+from kvtrack.motion.si_signals import LONGEST_STEP_S, MEANS_S, RECENT_S
+
+MODEL_NOISE_MM2 = 0.03
+TEMPERING = 0.105
+"""β. Successive residuals are far from independent, so each frame counts for this much."""
+MEMORY_S = 31.0
+TAIL_DEGREES = 20.0
+"""Of freedom, in the Student distribution of the innovations."""
+SCALE_RATE_PER_S, FIRST_SCALE_FRAMES, FIRST_SCALE_RATE = 0.03, 10, 0.28
+SCALE_RANGE = (1e-3, 1e3)
+CALM_SURPRISE = 0.3
+
+SPACING_MEMORY_S = 2.0
+"""Errors in the markers' spacing last about this long, so frames closer than that say less."""
+USEFUL_SPACING_MM2 = 20.0**2
+
+PAUSE_S = 3.0
+SHIFT_MM2 = 10.0
+LOG_ODDS_AT_PAUSE, LOG_ODDS_ANY_TIME = -3.0, -5.0
+LEAST_JUMP_MM, EVEN_ODDS_JUMP_MM, JUMP_ODDS_POWER = 7.0, 11.0, 8.0
+JUMP_DEPTH_SHARE, MOST_JUMP_DEPTH_MM = 0.2, 5.0
+SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.075, 0.3
+SPENT_MM2 = 0.3
+"""Twins that differ from the members by less have nothing left to say."""
+
+RADIUS_FLOOR_MM2, RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT = 0.04, 4.0, 4.0
+CREDIBLE_SHIFT = 0.2
+"""The probability of a shift at which error95 covers it in full."""
+
+_BLEND = record_type(
+    frames=int,
+    time_s=float,
+    angle_deg=float,
+    couch_moved=bool,
+    spent=bool,
+    surprise=float,
+    log_odds=float,  # of the twins against the members
+    log_prior=(MEMBERS,),
+    evidence=(MEMBERS,),
+    weight=(MEMBERS,),
+    log_likelihood=(LANES,),
+    misfit=(LANES,),
+    debug=(8,),
+)
+
+
+class _Opinion(NamedTuple):
+    depth_mm: float
+    variance_mm2: float
+    disagreement_mm2: float
+
+
+class Blend:
+    def __init__(self, ap_per_si: float) -> None:
+        self._bank = blend_prior.first_bank(ap_per_si)
+        self._signals = zeroed(si_signals.SI_SIGNALS)
+        self._state = state = zeroed(_BLEND)
+        state.log_prior, state.weight, state.surprise = blend_prior.LOG_PRIOR, 1 / MEMBERS, 1.0
+        state.log_odds = LOG_ODDS_ANY_TIME
+
+    def locate(self, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
+        """The position, and how far along the ray from it the target lies 95% of the time."""
+        return _locate(self._state, self._bank, self._signals, ray, jump_mm)
+
+    def shift(self, shift_mm: Vector) -> None:
+        lr, si, ap = shift_mm
+        self._bank.belief[0] += lr
+        self._bank.belief[1] += ap
+        self._signals.si_mm += si
+        self._signals.means_mm += si
+        self._state.couch_moved = True
+
+
+@kernel
+def _locate(state: Record, bank: Record, signals: Record, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
+    step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
+    turned_deg = abs(turn_deg(2 * state.angle_deg, 2 * ray.seen_from.kv_angle_deg)) / 2
+    state.time_s, state.angle_deg = ray.time_s, ray.seen_from.kv_angle_deg
+    across, along = to_room_axes(1.0, 0.0, ray.seen_from), to_room_axes(0.0, 1.0, ray.seen_from)
+
+    roughness = si_signals.follow(signals, ray.si_mm, step_s)
+    bank.signals[BREATHING], bank.signals[CREEPING] = signals.breathing_mm, signals.creeping_mm
+    for k in range(len(MEANS_S)):
+        bank.signals[FIRST_BAND + k] = ray.si_mm - signals.means_mm[k]
+    filter_bank.advance(bank, step_s, math.sqrt(roughness * state.surprise))
+    _suspect_shift(state, bank, across, along, step_s > PAUSE_S or state.couch_moved, jump_mm)
+
+    noise_mm2 = MODEL_NOISE_MM2 + ray.variance_mm2
+    filter_bank.look_along(bank, across)
+    shifted = _score(state, bank, ray.across_mm, noise_mm2, min(step_s, LONGEST_STEP_S), turned_deg)
+    filter_bank.observe(bank, ray.across_mm, noise_mm2)
+    filter_bank.look_along(bank, along)
+    spacing_mm2 = ray.spacing_variance_mm2 * (1 + SPACING_MEMORY_S / step_s)
+    if spacing_mm2 < USEFUL_SPACING_MM2:
+        filter_bank.observe(bank, ray.spacing_depth_mm, spacing_mm2)
+        filter_bank.look_along(bank, along)
+    state.frames += 1
+    depth_mm, radius_mm = _conclude(state, bank, shifted)
+    return point_on(ray, depth_mm), radius_mm
+
+
+@kernel
+def _suspect_shift(
+    state: Record, bank: Record, across: tuple[float, float], along: tuple[float, float], paused: bool, jump_mm: float
+) -> None:
+    """Starts the twins afresh from whichever side leads, if there is a new reason to or they are spent."""
+    log_odds, depth_mm2, across_mm2 = LOG_ODDS_AT_PAUSE if paused else LOG_ODDS_ANY_TIME, SHIFT_MM2, 0.0
+    if jump_mm > LEAST_JUMP_MM:
+        log_odds = max(log_odds, JUMP_ODDS_POWER * math.log(min(jump_mm / EVEN_ODDS_JUMP_MM, 1.5)))
+        depth_mm2, across_mm2 = min(JUMP_DEPTH_SHARE * jump_mm, MOST_JUMP_DEPTH_MM) ** 2, jump_mm**2
+    elif not (paused or state.spent):
+        return
+    filter_bank.fork(bank, state.log_odds > 0)
+    filter_bank.unsettle_twins(bank, along, depth_mm2)
+    filter_bank.unsettle_twins(bank, across, across_mm2)
+    state.log_odds, state.couch_moved = log_odds, False
+
+
+@kernel
+def _score(state: Record, bank: Record, across_mm: float, noise_mm2: float, step_s: float, turned_deg: float) -> float:
+    """Judges every filter by its innovation. Returns the probability that the twins are right."""
+    rate = SCALE_RATE_PER_S * step_s + FIRST_SCALE_RATE / (state.frames + FIRST_SCALE_FRAMES)
+    for lane in range(LANES):
+        variance = bank.variance[lane] + noise_mm2
+        squared = (across_mm - bank.value[lane]) ** 2 / variance
+        tail = 1 + squared / TAIL_DEGREES
+        state.log_likelihood[lane] = -0.5 * (math.log(variance) + (TAIL_DEGREES + 1) * math.log(tail))
+        state.misfit[lane] = misfit = (1 + 1 / TAIL_DEGREES) * squared / tail
+        bank.scale[lane] = min(max(bank.scale[lane] * (1 + rate * (misfit - 1)), SCALE_RANGE[0]), SCALE_RANGE[1])
+    lead = 0.0
+    for member in range(MEMBERS):
+        lead += state.weight[member] * (state.log_likelihood[MEMBERS + member] - state.log_likelihood[member])
+    most = MOST_LOG_ODDS_PER_DEG * turned_deg
+    state.log_odds += min(max(SHIFT_TEMPERING * lead, -most), most)
+    shifted = 1 / (1 + math.exp(-state.log_odds))
+    kept, misfit = math.exp(-step_s / MEMORY_S), 0.0
+    for member in range(MEMBERS):
+        twin = MEMBERS + member
+        log_likelihood = (1 - shifted) * state.log_likelihood[member] + shifted * state.log_likelihood[twin]
+        state.evidence[member] = kept * state.evidence[member] + TEMPERING * log_likelihood
+        misfit += state.weight[member] * ((1 - shifted) * state.misfit[member] + shifted * state.misfit[twin])
+    state.surprise -= math.expm1(-step_s / RECENT_S) * (CALM_SURPRISE + (1 - CALM_SURPRISE) * misfit - state.surprise)
+    return shifted
+
+
+@kernel
+def _opinion(state: Record, bank: Record, twins: bool) -> _Opinion:
+    first = MEMBERS if twins else 0
+    depth = variance = disagreement = 0.0
+    for member in range(MEMBERS):
+        depth += state.weight[member] * bank.value[first + member]
+        variance += state.weight[member] * bank.variance[first + member]
+    for member in range(MEMBERS):
+        disagreement += state.weight[member] * (bank.value[first + member] - depth) ** 2
+    return _Opinion(depth, variance, disagreement)
+
+
+@kernel
+def _radius_mm(opinion: _Opinion, depth_mm: float) -> float:
+    own_mm2 = RADIUS_PER_VARIANCE * opinion.variance_mm2 + RADIUS_PER_DISAGREEMENT * opinion.disagreement_mm2
+    return widened_mm(math.sqrt(RADIUS_FLOOR_MM2 + own_mm2), abs(opinion.depth_mm - depth_mm))
+
+
+@kernel
+def widened_mm(radius_mm: float, aside_mm: float) -> float:
+    """The 95% radius of a normal distribution about a point `aside_mm` from its mean, to within 3%."""
+    one_sided = 1.645 / 1.96
+    return max(math.hypot(radius_mm, aside_mm), one_sided * radius_mm + aside_mm)
+
+
+@kernel
+def _conclude(state: Record, bank: Record, shifted: float) -> tuple[float, float]:
+    best, total = -math.inf, 0.0
+    for member in range(MEMBERS):
+        best = max(best, state.evidence[member] + state.log_prior[member])
+    for member in range(MEMBERS):
+        state.weight[member] = math.exp(state.evidence[member] + state.log_prior[member] - best) / bank.variance[member]
+        total += state.weight[member]
+    for member in range(MEMBERS):
+        state.weight[member] /= total
+    members, twins = _opinion(state, bank, False), _opinion(state, bank, True)
+    apart_mm = twins.depth_mm - members.depth_mm
+    refuted = state.log_odds < LOG_ODDS_ANY_TIME - 1
+    state.spent = refuted or twins.variance_mm2 - members.variance_mm2 + apart_mm**2 < SPENT_MM2
+    depth_mm = members.depth_mm + shifted * apart_mm
+    state.debug[0], state.debug[1], state.debug[2], state.debug[3] = (
+        members.variance_mm2,
+        members.disagreement_mm2,
+        twins.variance_mm2,
+        twins.disagreement_mm2,
+    )
+    state.debug[4], state.debug[5], state.debug[6] = shifted, apart_mm, state.surprise
+    steady_mm, shifted_mm = _radius_mm(members, depth_mm), _radius_mm(twins, depth_mm)
+    if shifted_mm > steady_mm:
+        return depth_mm, steady_mm + min(shifted / CREDIBLE_SHIFT, 1.0) * (shifted_mm - steady_mm)
+    return depth_mm, shifted_mm + min((1 - shifted) / CREDIBLE_SHIFT, 1.0) * (steady_mm - shifted_mm)

@@ -1,0 +1,91 @@
+"""Tells a real jump of the target from a frame in which every marker was matched in the wrong place."""
+
+import math
+from typing import NamedTuple
+
+from kvtrack.motion.layout import Fit
+
+
+class Allowance(NamedTuple):
+    """A step is believed at once if it misses the expected place by less than  floor + min(rate × dt², most)."""
+
+    floor_mm: float
+    rate_mm_per_s2: float
+    most_mm: float
+    confirm_s: float
+    """Otherwise, how long the new place must persist; never less than one further frame."""
+
+
+STRONG_MATCH = Allowance(floor_mm=3.5, rate_mm_per_s2=40.0, most_mm=15.0, confirm_s=0.0)
+WEAK_MATCH = Allowance(floor_mm=2.0, rate_mm_per_s2=20.0, most_mm=2.0, confirm_s=2.0)
+WEAK_SHARE = 0.65
+"""A match is weak if it scores less than this share of the usual score."""
+USUAL_SCORE_FRAMES = 200
+TOP_SPEED_MM_PER_S = 40.0
+LARGE_JUMP_MM, LONGEST_WAIT_S = 15.0, 0.7
+"""The larger a jump, the longer it is doubted."""
+LONGEST_EXTRAPOLATION_S = 0.6
+
+
+class _Suspect(NamedTuple):
+    since_s: float
+    latest: Fit
+
+
+class JumpCheck:
+    def __init__(self) -> None:
+        self._accepted: Fit | None = None
+        self._suspect: _Suspect | None = None
+        self._across_mm_per_s = self._si_mm_per_s = 0.0
+        self._usual_score, self._scored = 0.0, 0
+
+    def judge(self, fit: Fit, error95_mm: float) -> float | None:
+        """None if the frame is not to be believed, else the size of the jump that it confirms, usually 0."""
+        last = self._accepted
+        if last is None:
+            self._accept(fit, math.inf)
+            return 0.0
+        step_s = fit.ray.time_s - last.ray.time_s
+        miss_mm = math.hypot(fit.moved_across_mm, fit.moved_si_mm)
+        if step_s < LONGEST_EXTRAPOLATION_S:
+            across_mm = fit.moved_across_mm - self._across_mm_per_s * step_s
+            miss_mm = min(miss_mm, math.hypot(across_mm, fit.moved_si_mm - self._si_mm_per_s * step_s))
+        allowance = WEAK_MATCH if fit.score < WEAK_SHARE * self._usual_score else STRONG_MATCH
+        if miss_mm <= _allowed_mm(allowance, last, fit, error95_mm):
+            self._accept(fit, step_s)
+            return 0.0
+        persisted_s = self._persisted_s(fit, error95_mm)
+        if persisted_s > allowance.confirm_s and step_s >= LONGEST_WAIT_S * min(miss_mm / LARGE_JUMP_MM, 1) ** 2:
+            self._accept(fit, math.inf)
+            return miss_mm if miss_mm > _allowed_mm(STRONG_MATCH, last, fit, error95_mm) else 0.0
+        return None
+
+    def _persisted_s(self, fit: Fit, error95_mm: float) -> float:
+        """For how long the doubted frames have agreed with each other."""
+        since_s = fit.ray.time_s
+        if self._suspect:
+            before = self._suspect.latest
+            apart_mm = math.hypot(fit.moved_across_mm - before.moved_across_mm, fit.moved_si_mm - before.moved_si_mm)
+            travel_mm = TOP_SPEED_MM_PER_S * min(fit.ray.time_s - before.ray.time_s, LONGEST_EXTRAPOLATION_S)
+            if apart_mm <= STRONG_MATCH.floor_mm + travel_mm + _revealed_mm(before, fit, error95_mm):
+                since_s = self._suspect.since_s
+        self._suspect = _Suspect(since_s, fit)
+        return fit.ray.time_s - since_s
+
+    def _accept(self, fit: Fit, step_s: float) -> None:
+        self._accepted, self._suspect = fit, None
+        self._across_mm_per_s, self._si_mm_per_s = fit.moved_across_mm / step_s, fit.moved_si_mm / step_s
+        if not math.isnan(fit.score):
+            self._scored = min(self._scored + 1, USUAL_SCORE_FRAMES)
+            self._usual_score += (fit.score - self._usual_score) / self._scored
+
+
+def _revealed_mm(before: Fit, fit: Fit, error95_mm: float) -> float:
+    """How much of the depth error the gantry has turned into view."""
+    return error95_mm * abs(math.sin(math.radians(fit.ray.seen_from.kv_angle_deg - before.ray.seen_from.kv_angle_deg)))
+
+
+def _allowed_mm(allowance: Allowance, last: Fit, fit: Fit, error95_mm: float) -> float:
+    step_s = fit.ray.time_s - last.ray.time_s
+    travel_mm = min(allowance.rate_mm_per_s2 * step_s * step_s, allowance.most_mm)
+    return allowance.floor_mm + travel_mm + _revealed_mm(last, fit, error95_mm)

@@ -1,0 +1,176 @@
+"""The markers as one body: their centroid's ray, their rotation, and whether they lie as the plan says."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kvtrack.frame import Sightings
+from kvtrack.geometry import Floats, Vector, View, to_beam_axes
+from kvtrack.jit import kernel
+from kvtrack.motion import layout_filter
+from kvtrack.motion.layout_filter import ACROSS, DEPTH, GAIN, OFFSETS, SETUP, SI, WOBBLE
+from kvtrack.motion.ray import Ray
+from kvtrack.motion.records import Record, zeroed
+
+PLAN_ERROR_MM = 0.7
+UNPLANNED_OFFSET_MM = 40.0
+SETUP_ROTATION_DEG = 5.0
+ROTATION_GAIN_DEG_PER_MM = 0.2
+FIRST_WOBBLE_DEG = 1.0
+FIRST_NOISE_MM = 0.2
+LEAST_DEPTH_DOUBT_MM = 5.0
+LEAST_CORRELATION = 0.2
+"""A table's sighting with a lower score matched nothing. Our own trackers apply their own thresholds."""
+LEAST_LEVER_MM = 7.0
+"""With less leverage about some axis, the plan's own half millimetre of error would be 4 degrees or more."""
+RESOLVED_DEG = 3.0
+"""A rotation with a larger standard deviation is not reported."""
+
+
+class Fit(NamedTuple):
+    """What the markers of one frame say together."""
+
+    ray: Ray
+    seen: int
+    as_planned: int
+    """Those that agree with the others, and whose learned offset is within the tolerance of the plan's."""
+    moved_across_mm: float
+    moved_si_mm: float
+    """From the last estimate."""
+    score: float
+    """The mean of those seen; NaN without scores."""
+
+
+class Layout:
+    def __init__(self, planned_mm: Floats | None, marker_count: int) -> None:
+        self._planned_mm = planned_mm
+        self._active = np.ones(marker_count)
+        self._usable = np.zeros(marker_count)
+        self._precision = np.zeros((2 * marker_count, 2 * marker_count))
+        self.active_count = marker_count
+        self._resolves_rotation = self._has_leverage()
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets all that was learned."""
+        count = len(self._active)
+        self._state = state = zeroed(layout_filter.LAYOUT)
+        state.markers, state.time_s, state.mean_place_mm = count, math.nan, math.nan
+        state.noise_mm2, state.wobble_rad2 = FIRST_NOISE_MM**2, math.radians(FIRST_WOBBLE_DEG) ** 2
+        size = 3 * count
+        offsets = slice(OFFSETS, OFFSETS + size)
+        rigid = np.tile(np.eye(3), (count, 1))
+        spreads_deg = {GAIN: ROTATION_GAIN_DEG_PER_MM, WOBBLE: FIRST_WOBBLE_DEG}
+        if self._planned_mm is not None:
+            state.centre_mm = self._planned_mm.mean(0)
+            planned = self._planned_mm - state.centre_mm
+            state.prior[offsets] = state.planned_mm[:size] = planned.ravel()
+            rigid = np.column_stack([rigid, *(np.cross(axis, planned).ravel() for axis in np.eye(3))])
+            spreads_deg[SETUP] = SETUP_ROTATION_DEG
+        # What moves all markers as one belongs to the centroid and the rotation, never to the offsets.
+        state.freedom[:size, :size] = freedom = np.eye(size) - rigid @ np.linalg.pinv(rigid)
+        spread_mm = UNPLANNED_OFFSET_MM if self._planned_mm is None else PLAN_ERROR_MM
+        state.covariance[offsets, offsets] = spread_mm**2 * freedom
+        for first, spread_deg in spreads_deg.items():
+            state.covariance[first : first + 3, first : first + 3] = math.radians(spread_deg) ** 2 * np.eye(3)
+
+    def fit(self, sightings: Sightings, expected_mm: Vector, doubt_mm: float, tolerance_mm: float) -> Fit | None:
+        """None if no marker was seen. `doubt_mm` is how far off in depth `expected_mm` may be."""
+        least_score = LEAST_CORRELATION if sightings.panel is None else -math.inf
+        uv_mm, exposure, usable = sightings.uv_mm, sightings.exposure, self._usable
+        seen, score = _choose(uv_mm, sightings.scores, least_score, self._active, usable)
+        if not seen:
+            return None
+        state, view = self._state, exposure.view
+        layout_filter.advance(state, exposure.time_s, LEAST_DEPTH_DOUBT_MM**2 + doubt_mm**2)
+        layout_filter.write_equations(state, uv_mm, usable, view, expected_mm)
+        return _conclude(state, self._precision, view, expected_mm, tolerance_mm, score)
+
+    def learn(self) -> None:
+        """Accepts the frame last fitted."""
+        layout_filter.learn(self._state, self._precision)
+
+    def rotation_deg(self, fit: Fit) -> Vector | None:
+        if not self._resolves_rotation or fit.seen < 3:
+            return None
+        angles_deg, spread_deg = _rotation(self._state)
+        return angles_deg if spread_deg < RESOLVED_DEG else None
+
+    def shift(self, shift_mm: Vector) -> None:
+        self._state.mean_place_mm += shift_mm
+
+    def exclude(self, marker: int) -> None:
+        self._active[marker] = 0.0
+        self.active_count = int(self._active.sum())
+        self._resolves_rotation = self._has_leverage()
+
+    def _has_leverage(self) -> bool:
+        if self._planned_mm is None or self.active_count < 3:
+            return False
+        places = self._planned_mm[self._active > 0]
+        extents = np.linalg.svd(places - places.mean(0), compute_uv=False)
+        return math.hypot(*extents[1:]) >= LEAST_LEVER_MM
+
+
+@kernel
+def _choose(uv_mm: Floats, scores: Floats, least_score: float, active: Floats, usable: Floats) -> tuple[int, float]:
+    """Marks the usable sightings. Returns their number and mean score."""
+    seen, total = 0, 0.0
+    for marker in range(len(active)):
+        found = math.isfinite(uv_mm[marker, 0] + uv_mm[marker, 1]) and not scores[marker] < least_score
+        usable[marker] = active[marker] * found
+        if usable[marker]:
+            seen, total = seen + 1, total + scores[marker]
+    return seen, total / seen
+
+
+@kernel
+def _count_as_planned(state: Record, tolerance_mm: float) -> int:
+    count = 0
+    for row in range(0, state.rows, 2):
+        first, stray_mm2 = 3 * int(state.marker_of_row[row]), 0.0
+        for i in range(first, first + 3):
+            stray_mm2 += (state.posterior[OFFSETS + i] - state.planned_mm[i]) ** 2
+        count += state.doubt[row] < math.inf and stray_mm2 <= tolerance_mm**2
+    return count
+
+
+@kernel
+def _conclude(
+    state: Record, precision: Floats, view: View, expected_mm: Vector, tolerance_mm: float, score: float
+) -> Fit:
+    """The ray is the centroid's posterior given its depth; the spacing's depth is that posterior less its prior."""
+    layout_filter.weigh_equations(state, precision)
+    layout_filter.solve(state, precision)
+    covariance = state.posterior_covariance
+    depth_variance = covariance[DEPTH, DEPTH]
+    across_slope, si_slope = covariance[DEPTH, ACROSS] / depth_variance, covariance[DEPTH, SI] / depth_variance
+    variance = (covariance[ACROSS, ACROSS] + covariance[SI, SI] - (across_slope**2 + si_slope**2) * depth_variance) / 2
+    deeper = state.posterior[DEPTH]
+    moved_across, moved_si = state.posterior[ACROSS] - across_slope * deeper, state.posterior[SI] - si_slope * deeper
+    spacing_variance = 1 / max(1 / depth_variance - 1 / state.covariance[DEPTH, DEPTH], 1e-6)
+    last_across, last_depth = to_beam_axes(expected_mm[0], expected_mm[2], view)
+    ray = Ray(
+        time_s=state.time_s,
+        seen_from=view,
+        across_mm=last_across + moved_across,
+        si_mm=expected_mm[1] + moved_si,
+        depth_mm=last_depth,
+        across_slope=across_slope,
+        si_slope=si_slope,
+        variance_mm2=max(variance, 0.0),
+        spacing_depth_mm=last_depth + deeper * spacing_variance / depth_variance,
+        spacing_variance_mm2=spacing_variance,
+    )
+    return Fit(ray, state.rows // 2, _count_as_planned(state, tolerance_mm), moved_across, moved_si, score)
+
+
+@kernel
+def _rotation(state: Record) -> tuple[Vector, float]:
+    """The three angles, and the largest standard deviation of their set-up part."""
+    variance = 0.0
+    for i in range(SETUP, SETUP + 3):
+        variance = max(variance, state.posterior_covariance[i, i])
+    x, y, z = layout_filter.angles_rad(state)
+    return (math.degrees(x), math.degrees(y), math.degrees(z)), math.degrees(math.sqrt(variance))

@@ -1,0 +1,17 @@
+"""Kernel state as one structured record: named fields of fixed shape, passed by a single pointer."""
+
+from typing import Any
+
+import numpy as np
+
+Record = Any
+
+
+def record_type(**shapes: tuple[int, ...] | type) -> np.dtype[Any]:
+    """Each field is a scalar type, or the shape of an array of floats."""
+    fields = [(name, float, shape) if isinstance(shape, tuple) else (name, shape) for name, shape in shapes.items()]
+    return np.dtype((np.record, np.dtype(fields, align=True)))
+
+
+def zeroed(layout: np.dtype[Any]) -> Record:
+    return np.zeros(1, layout)[0]
