@@ -20,9 +20,11 @@ STRONG_MATCH = Allowance(floor_mm=3.5, rate_mm_per_s2=40.0, most_mm=15.0, confir
 WEAK_MATCH = Allowance(floor_mm=2.0, rate_mm_per_s2=20.0, most_mm=2.0, confirm_s=2.0)
 WEAK_SHARE = 0.65
 """A match is weak if it scores less than this share of the usual score."""
+SURE_SHARE = 0.85
+"""Three markers that agree and score this share of the usual are believed at once, short of a large jump."""
 USUAL_SCORE_FRAMES = 200
 TOP_SPEED_MM_PER_S = 40.0
-LARGE_JUMP_MM, LONGEST_WAIT_S = 15.0, 0.7
+LARGE_JUMP_MM, LONGEST_WAIT_S = 12.0, 0.7
 """The larger a jump, the longer it is doubted."""
 LONGEST_EXTRAPOLATION_S = 0.6
 
@@ -54,8 +56,11 @@ class JumpCheck:
         if miss_mm <= _allowed_mm(allowance, last, fit, error95_mm):
             self._accept(fit, step_s)
             return 0.0
+        if miss_mm < LARGE_JUMP_MM and fit.as_planned >= 3 and fit.score >= SURE_SHARE * self._usual_score:
+            self._accept(fit, math.inf)
+            return miss_mm
         persisted_s = self._persisted_s(fit, error95_mm)
-        if persisted_s > allowance.confirm_s and step_s >= LONGEST_WAIT_S * min(miss_mm / LARGE_JUMP_MM, 1) ** 2:
+        if persisted_s > allowance.confirm_s and step_s >= LONGEST_WAIT_S * min(miss_mm / LARGE_JUMP_MM, 1) ** 3:
             self._accept(fit, math.inf)
             return miss_mm if miss_mm > _allowed_mm(STRONG_MATCH, last, fit, error95_mm) else 0.0
         return None

@@ -118,7 +118,7 @@ def _choose(uv_mm: Floats, scores: Floats, least_score: float, active: Floats, u
     """Marks the usable sightings. Returns their number and mean score."""
     seen, total = 0, 0.0
     for marker in range(len(active)):
-        found = math.isfinite(uv_mm[marker, 0] + uv_mm[marker, 1]) and not scores[marker] < least_score
+        found = abs(uv_mm[marker, 0]) + abs(uv_mm[marker, 1]) < math.inf and not scores[marker] < least_score
         usable[marker] = active[marker] * found
         if usable[marker]:
             seen, total = seen + 1, total + scores[marker]

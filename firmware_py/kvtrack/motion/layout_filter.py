@@ -210,7 +210,7 @@ def _worst_row(state: Record, precision: Floats) -> tuple[int, float]:
 
 @kernel
 def _measure_surprise(state: Record, precision: Floats) -> None:
-    """The likelihood rises with a variance for as long as what is found along its direction exceeds what is expected."""
+    """The likelihood rises with a variance while more is found along its direction than is expected."""
     found = expected = turn_found = turn_expected = 1e-9
     for row in range(state.rows):
         found += state.weighted[row] ** 2
