@@ -66,7 +66,7 @@ class Share:
         arrivals = []
         for _ in range(round(duration_s / 0.01)):
             self.now_s += 0.01
-            arrivals.append(self.live.take(self.folder_watch.sweep()))
+            arrivals.append(self.live.take(self.folder_watch.look()))
         return list(filter(None, arrivals))
 
     def angles(self, duration_s=0.01):
@@ -167,11 +167,11 @@ def test_a_folder_among_hundreds_is_found_and_its_stale_frame_refused(share):
         share.now_s += 1
     share.watch()
     results = []
-    for k in range(20):
+    for k in range(60):
         share.put(f"patient_7/IMAGES/img/{k}.xim", xim_file(k))
         results += share.angles(0.1)
-    assert results[-5:] == [45, 46, 47, 48, 49]
-    assert set(results[1:]) <= set(range(30, 50))
+    assert results[-5:] == [85, 86, 87, 88, 89]
+    assert set(results[1:]) <= set(range(30, 90))
 
 
 def test_a_file_that_sat_unnoticed_does_not_pass_as_fresh(share):
@@ -212,7 +212,7 @@ def test_another_folder_in_its_place_is_not_watched_as_the_same(share, tmp_path)
     share.root.mkdir()
     share.put("1.xim", xim_file())
     with pytest.raises(OSError, match="another folder"):
-        share.run()
+        share.run(0.02)
 
 
 def test_a_growing_xml_gives_the_angle_and_a_late_one_is_a_fault(share):

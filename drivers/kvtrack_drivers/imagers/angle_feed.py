@@ -7,6 +7,7 @@ import re
 import socket
 import threading
 import time
+import weakref
 from collections import deque
 from itertools import pairwise
 
@@ -20,7 +21,7 @@ _MAX_SPEED_DEG_PER_S, _ALLOWED_STEP_DEG = 14.0, 1.0
 # Closer datagrams are dropped, so that a flood cannot push out the samples that a frame needs.
 _MIN_SPACING_S = 0.002
 _SAMPLES_KEPT = 1024
-_CLOSE_CHECK_S = 0.2
+_STOP_CHECK_S = 0.2
 _ANGLE = re.compile(rb"\s*[+-]?\d{1,3}(\.\d{0,20})?([eE]-\d{1,3})?\s*")
 
 
@@ -54,19 +55,18 @@ class AngleFeed:
         self.history = AngleHistory()
         self._sender = str(settings.sender or "")
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        weakref.finalize(self, self._socket.close)
         try:
             self._socket.bind((str(settings.host), settings.port))
         except OSError as error:
-            self._socket.close()
             raise InputError(f"{settings.host}:{settings.port}", str(error.strerror), "imager > angle_feed") from None
-        self._socket.settimeout(_CLOSE_CHECK_S)
+        self._socket.settimeout(_STOP_CHECK_S)
 
     def listen(self, stop: threading.Event) -> None:
-        with self._socket:
-            while not stop.is_set():
-                try:
-                    datagram, (sender, _) = self._socket.recvfrom(64)
-                except TimeoutError:
-                    continue
-                if self._sender in ("", sender):
-                    self.history.add(datagram, time.monotonic())
+        while not stop.is_set():
+            try:
+                datagram, (sender, _) = self._socket.recvfrom(64)
+            except TimeoutError:
+                continue
+            if self._sender in ("", sender):
+                self.history.add(datagram, time.monotonic())

@@ -18,7 +18,7 @@ from kvtrack_drivers.imagers.folder_watch import FolderWatch
 from kvtrack_drivers.imagers.live_frames import LiveFrames
 
 # Looks are frequent only while frames come, so that waiting all day costs next to nothing.
-_BUSY_LOOK_S, _SWEEP_S, _BUSY_FOR_S = 0.001, 0.02, 3.0
+_BUSY_LOOK_S, _IDLE_LOOK_S, _BUSY_FOR_S = 0.001, 0.02, 3.0
 _RETRY_S = 0.5
 
 
@@ -73,7 +73,6 @@ class FolderImager:
             except OSError as error:
                 cause = f"{without_patient_id(self._root)}: {error.strerror}"
                 hand_over(Arrival(LostFrame(Fault.IMAGER_UNAVAILABLE, cause), time.monotonic()))
-                self._live.forget()
                 stop.wait(_RETRY_S)
             except Exception as error:
                 hand_over(error)
@@ -81,15 +80,12 @@ class FolderImager:
 
     def _watch(self, hand_over: Callable[[Arrival], None], stop: threading.Event) -> None:
         watch = FolderWatch(self._root, self._format.claims)
-        sweep_s = busy_until_s = 0.0
+        self._live.forget()
+        busy_until_s = 0.0
         while not stop.is_set():
-            now_s = time.monotonic()
-            if now_s >= sweep_s:
-                found, sweep_s = watch.sweep(), now_s + _SWEEP_S
-            else:
-                found = watch.look_at_source()
+            now_s, found = time.monotonic(), watch.look()
             if found or self._live.busy:
                 busy_until_s = now_s + _BUSY_FOR_S
                 if arrival := self._live.take(found):
                     hand_over(arrival)
-            time.sleep(_BUSY_LOOK_S if now_s < busy_until_s else _SWEEP_S)
+            time.sleep(_BUSY_LOOK_S if now_s < busy_until_s else _IDLE_LOOK_S)

@@ -21,14 +21,15 @@ from kvtrack_drivers.formats.files import natural_order
 from kvtrack_drivers.formats.scan_files import MAX_DEPTH, MAX_FOLDERS, may_hold_frames
 
 _RECENT_FOLDERS = 4
-_OTHER_FOLDERS_PER_SWEEP = 8
+_NEAR_EVERY_S, _FAR_EVERY_S = 0.015, 0.1
+_TURNS_AT_A_TIME = {False: 12, True: 1}
 _NEWEST_FILES = 4
 # A file can arrive within the same tick of the folder's time stamp as the change before it.
 _FINE_TICK_S, _COARSE_TICK_S = 0.02, 2.1
 _QUICK_LISTING_S = 0.001
 _FLOWING_S = 0.5
 # Listing an unchanged folder, in case its share never updates folder times, gets this share of a core.
-_RELISTING_SHARE, _RELISTING_EVERY_S = 0.0005, 0.25
+_RELISTING_SHARE, _RELISTING_EVERY_S = 0.0002, 0.25
 _COUNTER = re.compile(r"^[0-9]+|[0-9]+(?=\.\w+$)")
 
 
@@ -58,6 +59,7 @@ class _Folder:
     next_name: str = ""
     next_absent_s: float = 0.0
     guessed_right_s: float = -_FLOWING_S
+    holds_frames: bool = False
     removed: bool = False
 
 
@@ -66,36 +68,49 @@ class FolderWatch:
 
     def __init__(self, root: str, wanted: Callable[[str], bool]) -> None:
         self._wanted = wanted
-        self._folders: deque[_Folder] = deque()
-        self._root = self._add(root, None)
-        self._take_stock(self._root)
-        self._recent = deque(heapq.nlargest(_RECENT_FOLDERS, self._folders, key=lambda folder: folder.stamp_ns))
-        self._source = self._root
+        self._count = 0
+        # A new acquisition starts in a folder that holds no frames itself, so those get more turns.
+        self._turns: dict[bool, deque[_Folder]] = {False: deque(), True: deque()}
+        self._take_stock(self._add(root, None))
+        everything = self._turns[False]
+        self._recent = deque(heapq.nlargest(_RECENT_FOLDERS, everything, key=lambda folder: folder.stamp_ns))
+        self._source = self._recent[0]
+        self._turns = {kind: deque(f for f in everything if f.holds_frames == kind) for kind in self._turns}
+        for folder in everything:
+            if self._source.stamp_ns - folder.stamp_ns > _COARSE_TICK_S * 1e9:
+                folder.trust_stamp_s = 0.0  # its stamp's tick was over before another folder changed
+        self._near_due_s = self._far_due_s = 0.0
 
-    def look_at_source(self) -> list[NewFile]:
-        """Only in the folder that the last file came from."""
-        return self._look(self._source)
-
-    def sweep(self) -> list[NewFile]:
-        """In the folders that changed last and those above them, and in a few of the others by turns."""
-        likely: dict[_Folder, None] = {self._root: None}
-        for recent in (self._source, *self._recent):
-            folder: _Folder | None = recent
-            while folder and folder not in likely:
-                likely[folder], folder = None, folder.parent
-        found = [file for folder in likely for file in self._look(folder)]
-        for _ in range(min(_OTHER_FOLDERS_PER_SWEEP, len(self._folders))):
-            other = self._folders.popleft()
-            if not other.removed:
-                self._folders.append(other)
-                found += [] if other in likely else self._look(other, relist=False)
+    def look(self) -> list[NewFile]:
+        """Always in the folder that the last file came from; less often in those above it, and in the others."""
+        now_s = time.monotonic()
+        likely = [self._source]
+        if now_s >= self._near_due_s:
+            self._near_due_s, likely = now_s + _NEAR_EVERY_S, _with_parents(likely)
+        found = [file for folder in likely for file in self._look(folder, relist=True)]
+        if now_s >= self._far_due_s:
+            self._far_due_s = now_s + _FAR_EVERY_S
+            found += [file for folder in self._others() if folder not in likely for file in self._look(folder)]
         return found
 
+    def _others(self) -> list[_Folder]:
+        """The folders that changed last, and a few of the rest by turns."""
+        by_turn = [
+            turns.popleft()
+            for holds_frames, turns in self._turns.items()
+            for _ in range(min(_TURNS_AT_A_TIME[holds_frames], len(turns)))
+        ]
+        for folder in by_turn:
+            if not folder.removed:
+                self._turns[folder.holds_frames].append(folder)
+        return [*self._recent, *by_turn]
+
     def _add(self, path: str, parent: _Folder | None) -> _Folder:
-        if len(self._folders) >= MAX_FOLDERS:
+        self._count += 1
+        if self._count > MAX_FOLDERS:
             raise OSError(0, f"holds more than {MAX_FOLDERS:,} folders; watch a narrower one")
-        self._folders.append(_Folder(path, parent, parent.depth + 1 if parent else 0))
-        return self._folders[-1]
+        self._turns[False].append(_Folder(path, parent, parent.depth + 1 if parent else 0))
+        return self._turns[False][-1]
 
     def _add_child(self, folder: _Folder, name: str) -> _Folder | None:
         path = f"{folder.path}/{name}"
@@ -108,6 +123,7 @@ class FolderWatch:
         for name in names & folder.children.keys():
             child = folder.children.pop(name)
             child.removed = True
+            self._count -= 1
             self._remove_children(child, set(child.children))
 
     def _take_stock(self, folder: _Folder) -> None:
@@ -119,7 +135,9 @@ class FolderWatch:
             self._lose(folder, error)
             return
         for name in folder.names:
-            if not self._wanted(name) and (child := self._add_child(folder, name)):
+            if self._wanted(name):
+                folder.holds_frames = True
+            elif child := self._add_child(folder, name):
                 self._take_stock(child)
 
     def _lose(self, folder: _Folder, error: OSError) -> None:
@@ -137,7 +155,7 @@ class FolderWatch:
         folder.listing_cost_s = time.monotonic() - started_s
         return names
 
-    def _look(self, folder: _Folder, relist: bool = True) -> list[NewFile]:
+    def _look(self, folder: _Folder, relist: bool = False) -> list[NewFile]:
         if folder.removed:
             return []
         now_s = time.monotonic()
@@ -197,6 +215,7 @@ class FolderWatch:
         newest = heapq.nlargest(_NEWEST_FILES, filter(self._wanted, added), key=natural_order)
         found = [NewFile(f"{folder.path}/{name}", absent_s, share_time_s) for name in reversed(newest)]
         if newest:
+            folder.holds_frames = True
             folder.next_name, folder.next_absent_s, self._source = _after(newest[0]), folder.listed_s, folder
         for name in sorted((name for name in added if not self._wanted(name)), key=natural_order):
             if child := self._add_child(folder, name):
@@ -211,6 +230,14 @@ class FolderWatch:
             self._recent.appendleft(folder)
             while len(self._recent) > _RECENT_FOLDERS:
                 self._recent.pop()
+
+
+def _with_parents(folders: list[_Folder]) -> list[_Folder]:
+    """Each folder once, and after the one above it."""
+    found: dict[_Folder, None] = {}
+    for folder in folders:
+        found.update(dict.fromkeys([*_with_parents([folder.parent]), folder] if folder.parent else [folder]))
+    return list(found)
 
 
 def _after(name: str) -> str:
