@@ -138,7 +138,7 @@ def _plot(frames: Frames, path: Path) -> None:
     for axes in all_axes:
         band = {"transform": axes.get_xaxis_transform(), "step": "post", "color": "0.9", "linewidth": 0, "zorder": 0}
         axes.fill_between(time_s, ~frames.permitted, label="beam held", **band)
-    position_axes[0].legend(loc="upper left", ncols=4)
-    error_axes.legend(loc="upper left", ncols=3)
+    for axes in (position_axes[0], error_axes):
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderpad=0)
     figure.suptitle("kvtrack on a simulated liver patient: positions are sent once depth has been learned")
     figure.savefig(path, dpi=110)

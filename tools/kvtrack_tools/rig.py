@@ -4,6 +4,7 @@ The demo, simulated QA, the benchmarks and the hardware-in-the-loop tests all st
 """
 
 import itertools
+import json
 import os
 import select
 import socket
@@ -141,4 +142,5 @@ class Rig:
 
 def _write_new(path: Path, content: dict[str, Any]) -> None:
     with path.open("x", encoding="utf-8") as file:
-        yaml.safe_dump(content, file, sort_keys=False, default_flow_style=None)
+        # Through JSON, so that a list used twice is not written as an alias, which a site file may not hold.
+        yaml.safe_dump(json.loads(json.dumps(content)), file, sort_keys=False, default_flow_style=None)

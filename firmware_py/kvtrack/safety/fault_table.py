@@ -23,18 +23,18 @@ class FaultRule(NamedTuple):
 
 
 _LOSE, _HOLD = Consequence.LOSE, Consequence.HOLD
-_TWO_FRAMES = 0.01
+TWO_FRAMES_S = 0.01
 
 FAULT_TABLE: dict[Fault, FaultRule] = {
     Fault.LOW_SCORE: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "The markers are too faint to be sure of.",
         "Raise the kV exposure or, with kV only, turn the gantry to a thinner view.",
     ),
     Fault.TOO_FEW_MARKERS: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "Too few of the plan's markers are in view.",
         "Open the kV blades and check the set-up. Exclude a marker that is known to be gone.",
     ),
@@ -46,7 +46,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     ),
     Fault.IMPLAUSIBLE_JUMP: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "The markers moved further between two frames than a tumour can.",
         "Keep kV on: a real move is followed once the next frames agree with it.",
     ),
@@ -94,7 +94,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     ),
     Fault.FRAMES_STOPPED: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "No frames are arriving. This is normal between acquisitions.",
         "Start kV imaging.",
     ),
@@ -106,7 +106,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     ),
     Fault.UNREADABLE_FRAME: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "A frame could not be read.",
         "The log gives the cause. Try the file with `kvtrack inspect`.",
     ),
@@ -118,7 +118,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     ),
     Fault.MISSED_DEADLINE: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "A frame's result was not ready within the budget.",
         "If it recurs, close other programs on this host and run `kvtrack bench`.",
     ),
@@ -142,13 +142,13 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     ),
     Fault.NO_PLAN: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "No plan is loaded.",
         "Load the patient's plan.",
     ),
     Fault.COUCH_UNCONFIRMED: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "The images have not yet confirmed the couch shift.",
         "Turn kV on. If status asks for more arc, turn the gantry that far with kV only.",
     ),
@@ -166,7 +166,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     ),
     Fault.SHUTTING_DOWN: FaultRule(
         _LOSE,
-        _TWO_FRAMES,
+        TWO_FRAMES_S,
         "The service is stopping.",
         "Start it again.",
     ),

@@ -53,10 +53,14 @@ class FrameClock:
             return Fault.TIME_BACKWARDS
         if arrived_s is not None and self._lag_s(exposure, arrived_s) > self._settings.max_lag_ms / 1000:
             return Fault.FRAMES_LAGGING
-        reach_deg = self._settings.max_gantry_deg_per_s * abs(exposure.time_s - good.time_s) + ANGLE_SLACK_DEG
-        if step_s < PAUSE_S and abs(turn_deg(good.view.kv_angle_deg, exposure.view.kv_angle_deg)) > reach_deg:
+        # Against both, since one of a run of wild angles may fall near the last good one by chance.
+        if step_s < PAUSE_S and not (self._can_turn(previous, exposure) and self._can_turn(good, exposure)):
             return Fault.GANTRY_SPEED
         return NO_FAULT
+
+    def _can_turn(self, before: Exposure, after: Exposure) -> bool:
+        reach_deg = self._settings.max_gantry_deg_per_s * abs(after.time_s - before.time_s) + ANGLE_SLACK_DEG
+        return abs(turn_deg(before.view.kv_angle_deg, after.view.kv_angle_deg)) <= reach_deg
 
     def advance(self, exposure: Exposure, arrived_s: float | None) -> Fault:
         """Like `check`, and moves the clock on."""
@@ -75,7 +79,8 @@ class FrameClock:
         if self._good is not None:
             step_s = exposure.time_s - self._good.time_s
             if afresh and arrived_s is not None and self._good_arrived_s is not None:
-                self._offset_s = self.time_s + max(arrived_s - self._good_arrived_s, LEAST_STEP_S) - exposure.time_s
+                pause_s = max(arrived_s - self._good_arrived_s, step_s, LEAST_STEP_S)
+                self._offset_s = self.time_s + pause_s - exposure.time_s
             elif step_s <= 0:
                 self._offset_s = self.time_s + UNKNOWN_PAUSE_S - exposure.time_s
         if arrived_s is not None:

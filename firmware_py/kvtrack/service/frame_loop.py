@@ -69,11 +69,11 @@ class FrameLoop:
         if isinstance(frame, LostFrame):
             self._lose(frame, arrived_s)
             return
+        self._expect_next(frame.exposure, arrived_s)
         if self.fraction is None:
             self.hold(NO_FAULT, frame.exposure, arrived_s)
         else:
             self._accept(_Pending(frame, arrived_s, self.fraction))
-        self._expect_next(frame.exposure, arrived_s)
 
     def interrupt(self, fault: Fault, exposure: Exposure | None = None, arrived_s: float | None = None) -> None:
         """Sends a hold now, and sees that no frame taken before it can still permit the beam."""

@@ -1,0 +1,25 @@
+# A Varian OBI (Clinac or Trilogy) whose .hnd frames are saved to a share.
+# `kvtrack check` validates this file and prints every value; docs/site.md explains each key.
+
+mode: phantom              # `commissioned` once both steps of `kvtrack calibrate` have passed
+
+imager:
+  driver: folder
+  machine: varian-obi
+  path: /srv/kv/incoming
+  # An .hnd file does not settle these. They are starting points: `kvtrack calibrate` proves or refutes the signs.
+  mirror: none
+  panel_lng_sign: 1
+  frame_rate_hz: 10        # the file's own time is only to the second
+
+# With no `plan` here the beam is held until `kvtrack ctl load-plan`.
+
+gate:                      # for plans that bring no gate of their own
+  tolerance_mm: 3
+  resume: manual
+
+outputs:
+  - {driver: udp, host: 127.0.0.1, port: 1400}               # docs/protocol.md; try `kvtrack controller`
+
+record:
+  directory: /var/lib/kvtrack

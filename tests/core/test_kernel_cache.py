@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+CALLER = """
+from kvtrack.jit import kernel
+from sample.callee import inner
+
+@kernel
+def outer():
+    return inner()
+"""
+CALLEE = """
+from kvtrack.jit import kernel
+
+@kernel
+def inner():
+    return {}
+"""
+
+
+def test_a_caller_is_compiled_again_when_a_callee_in_another_file_changes(tmp_path):
+    package = tmp_path / "sample"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    (package / "caller.py").write_text(CALLER)
+
+    def run_with(value):
+        (package / "callee.py").write_text(CALLEE.format(value))
+        script = "from sample.caller import outer; print(outer(), sum(outer.stats.cache_hits.values()))"
+        return subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path, text=True).split()
+
+    assert run_with(1) == ["1", "0"]
+    assert run_with(1) == ["1", "1"]
+    assert run_with(2) == ["2", "0"]

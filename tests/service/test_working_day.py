@@ -1,0 +1,253 @@
+"""A day of patients through one service, unpaced, on a linac whose gantry stops whenever the beam is held."""
+
+import asyncio
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kvtrack.config import SiteConfig
+from kvtrack.plan import Plan
+from kvtrack.record import Record
+from kvtrack.safety.faults import Fault
+from kvtrack.safety.result import Hold, State
+from kvtrack.service.desk import Refusal
+from kvtrack.settings import load
+from kvtrack_drivers.outputs import kim
+from kvtrack_drivers.simulator.scene import Scene
+from kvtrack_drivers.simulator.settings import Injection, SceneSettings
+from kvtrack_tools.replay import replay
+from kvtrack_tools.unpaced import UnpacedService
+
+PLANS = Path(__file__).parents[2] / "config/plans"
+STEP_S = 0.2
+CBCT_DEG_S, ARC_DEG_S = 6.0, 2.0
+COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
+
+
+def site(folder, **more):
+    return SiteConfig.model_validate(
+        {
+            "mode": "phantom",
+            "imager": {},
+            "outputs": [{}],
+            "record": {"directory": folder},
+            "timing": {"budget_ms": 500},
+        }
+        | more
+    )
+
+
+class Room:
+    """One patient on the couch, and a therapist who does what status says."""
+
+    def __init__(self, service, plan_name, machine="elekta-xvi", **scene):
+        self.service, self.plan = service, load(Plan, PLANS / f"{plan_name}.yaml")
+        pixels = 200 if machine == "elekta-xvi" else 400
+        settings = {"machine": machine, "columns": pixels, "rows": pixels, "plan_error_mm": 0.3} | scene
+        self.scene = Scene(SceneSettings.model_validate(settings), self.plan)
+        self.time_s, self.angle_deg, self.acquisition = 0.0, 0.0, 0
+        self.holds, self.faults, self.permitted_errors_mm = set(), Fault(0), []
+
+    async def load_plan(self):
+        await self.service.do("load-plan", plan=self.plan.model_dump())
+
+    async def frame(self, turn_deg=0.0, mv_on=False):
+        self.time_s += STEP_S
+        self.angle_deg += turn_deg
+        frame = self.scene.grab(self.time_s, self.angle_deg, acquisition=self.acquisition, mv_on=mv_on)
+        result = (await self.service.show(frame)).result
+        self.holds.add(result.hold)
+        self.faults |= result.faults
+        if result.hold is Hold.NONE:
+            error_mm = np.linalg.norm(result.estimate.position_mm - self.scene.displacement_mm(self.time_s))
+            self.permitted_errors_mm.append(error_mm)
+        return result
+
+    async def kv_only(self, seconds, speed_deg_s=CBCT_DEG_S):
+        return [await self.frame(speed_deg_s * STEP_S) for _ in range(round(seconds / STEP_S))]
+
+    def pause(self, seconds):
+        self.time_s += seconds
+        self.acquisition += 1
+
+    async def recentre(self, times=1):
+        """Types the suggested shift, and moves the couch by `times` that."""
+        shift = self.service.status()["fraction"]["suggested_shift"]
+        self.scene.move_couch(self.time_s, times * np.array(shift["shift_mm"]))
+        await self.service.do("couch", relative=True, **{key: shift[key] for key in ("vrt_cm", "lng_cm", "lat_cm")})
+
+    async def treat(self, arc_deg):
+        """Delivers an arc. While the beam is held, only a kV-only step that status asks for turns the gantry."""
+        direction, left_deg, held_s, result = np.sign(arc_deg), abs(arc_deg), 0.0, await self.frame()
+        while left_deg > 0:
+            if result.hold is Hold.NONE:
+                left_deg, held_s = left_deg - ARC_DEG_S * STEP_S, 0.0
+                result = await self.frame(direction * ARC_DEG_S * STEP_S, mv_on=True)
+                continue
+            held_s += STEP_S
+            assert held_s < 60, self.service.status()
+            if result.hold is Hold.AWAITING_RESUME:
+                await self.service.do("resume")
+            needs_arc = result.hold is Hold.UNCERTAIN or self.service.status()["fraction"]["arc_needed_deg"] > 0
+            result = await self.frame(needs_arc * direction * CBCT_DEG_S * STEP_S)
+
+    def assert_treated_accurately(self):
+        assert np.percentile(self.permitted_errors_mm, 95) < 2
+        assert max(self.permitted_errors_mm) < 4
+
+
+async def prostate_fraction(service):
+    motion = {"kind": "prostate", "excursion_at_s": 290, "excursion_s": 20}
+    room = Room(service, "prostate", motion=motion, setup_error_mm=(4, -5, 3))
+    assert (await room.frame()).faults == Fault.NO_PLAN
+    await room.load_plan()
+    assert (await room.kv_only(60))[-1].hold is Hold.OUTSIDE_GATE
+    with pytest.raises(Refusal, match="outside the gate"):
+        await service.do("resume")
+    room.pause(180)
+    await room.recentre()
+    assert room.scene.displacement_mm(room.time_s) == pytest.approx((0, 0, 0), abs=1.5)
+    room.holds, room.faults = set(), Fault(0)
+    await room.treat(200)
+    assert room.holds >= {Hold.OUTSIDE_GATE, Hold.AWAITING_RESUME}
+    assert room.faults & COUCH_FAULTS == Fault.COUCH_UNCONFIRMED
+    room.pause(20)
+    await room.treat(-200)
+    room.assert_treated_accurately()
+    await service.do("end")
+
+
+async def liver_fraction(service):
+    room = Room(service, "liver-breath-hold", body="abdomen", clips=2, motion="breath-hold", setup_error_mm=(-2, 4, 2))
+    await room.load_plan()
+    assert (await room.frame()).state is not State.TRACKING
+    await room.kv_only(45)
+    assert service.status()["fraction"]["suggested_shift"]["basis"] == "plateau"
+    room.pause(60)
+    await room.recentre()
+    await room.treat(200)
+    room.assert_treated_accurately()
+
+
+async def start_lung_fraction(service):
+    room = Room(service, "lung", body="thorax", motion="breathing", seed=3)
+    await room.load_plan()
+    await room.kv_only(30)
+    assert service.status()["fraction"]["suggested_shift"]["basis"] == "breathing mean"
+    room.pause(30)
+    await room.treat(80)
+    return room
+
+
+def test_every_fraction_of_the_day_completes(tmp_path):
+    async def day():
+        async with UnpacedService(site(tmp_path), "elekta") as service:
+            await prostate_fraction(service)
+            await liver_fraction(service)
+            room = await start_lung_fraction(service)
+            service.service.stop(RuntimeError("a crash"))
+        async with UnpacedService(site(tmp_path), "elekta") as room.service:
+            room.pause(10)
+            assert (await room.frame()).faults == Fault.NO_PLAN
+            assert room.service.status()["interrupted"]["label"] == room.plan.label
+            await room.service.do("continue")
+            await room.treat(120)
+            room.assert_treated_accurately()
+
+            last = Room(room.service, "prostate", seed=5, setup_error_mm=(1, 0, -1))
+            await last.load_plan()
+            assert room.service.status()["fraction"]["couch_shifted_mm"] == [0, 0, 0]
+            await last.treat(100)
+            last.assert_treated_accurately()
+
+    asyncio.run(day())
+    records = [Record(path) for path in tmp_path.glob("*/journal.jsonl")]
+    assert len(records) == 5
+    assert [replay(record).first_differences for record in records] == [[]] * 5
+
+
+@pytest.mark.parametrize("times", [0, 2, -1], ids=["omitted", "doubled", "reversed"])
+@pytest.mark.parametrize("setup_error_mm", [(5, 0, 0), (0, 5, 0), (0, 0, 5)], ids=["lr", "si", "ap"])
+def test_a_wrong_couch_shift_is_caught_and_never_treated(tmp_path, setup_error_mm, times):
+    async def fraction():
+        async with UnpacedService(site(tmp_path), "elekta") as service:
+            room = Room(service, "prostate", motion="static", setup_error_mm=setup_error_mm)
+            await room.load_plan()
+            await room.kv_only(15)  # ends with the beam along LR
+            room.pause(30)
+            await room.recentre(times)
+            await service.do("resume")
+            await room.kv_only(6, 0)
+            results = await room.kv_only(25, 4)
+            assert Fault.COUCH_MISMATCH in room.faults
+            assert Hold.NONE not in room.holds
+            assert results[-1].hold is Hold.OUTSIDE_GATE
+
+    asyncio.run(fraction())
+
+
+def test_a_couch_move_in_the_frames_is_followed_and_confirmed(tmp_path):
+    async def fraction():
+        async with UnpacedService(site(tmp_path, record={"directory": tmp_path, "frames": True}), "varian") as service:
+            room = Room(service, "prostate", "varian-truebeam", motion="static", setup_error_mm=(4, 4, 0))
+            await room.load_plan()
+            await room.kv_only(15)
+            with pytest.raises(Refusal, match="frames carry the couch"):
+                await service.do("couch", vrt_cm=0, lng_cm=0, lat_cm=1, relative=True)
+            room.scene.move_couch(room.time_s + 0.1, (-4, -4, 0))
+            assert (await room.frame()).faults == Fault.COUCH_UNCONFIRMED
+            await room.treat(5)
+            assert service.status()["fraction"]["couch_shifted_mm"] == pytest.approx([-4, -4, 0])
+            assert Hold.AWAITING_RESUME in room.holds
+            room.assert_treated_accurately()
+
+    asyncio.run(fraction())
+    outcome = replay(Record(next(tmp_path.glob("*/journal.jsonl"))))
+    assert outcome.frames_searched > 100
+    assert outcome.first_differences == []
+
+
+def test_an_idle_fraction_expires(tmp_path):
+    async def idle():
+        async with UnpacedService(site(tmp_path, timing={"idle_expiry_min": 0.002}), "elekta") as service:
+            room = Room(service, "prostate")
+            await room.load_plan()
+            await asyncio.sleep(0.5)
+            assert Fault.NO_PLAN in (await room.frame()).faults
+
+    asyncio.run(idle())
+    assert list(Record(next(tmp_path.glob("*/journal.jsonl"))).lines())[-1][1]["reason"] == "idle"
+
+
+class IntegratingCouch:
+    """KIM's public receiver: it ignores the hold flag and moves the couch against every y that it is sent."""
+
+    name = "couch"
+    y_mm = 0.0
+
+    def send(self, message):
+        self.y_mm -= struct.unpack("<7d?", kim.encode(message))[1]
+
+    def close(self):
+        pass
+
+
+def test_a_receiver_that_adds_up_kim_datagrams_settles_and_is_never_driven_away(tmp_path):
+    async def fraction():
+        couch = IntegratingCouch()
+        async with UnpacedService(site(tmp_path), "elekta", sinks=[couch]) as service:
+            room = Room(service, "prostate", motion="static", setup_error_mm=(0, 2, 0))
+            await room.load_plan()
+            while not couch.y_mm:
+                await room.frame(CBCT_DEG_S * STEP_S)
+            settled_mm = couch.y_mm
+            assert settled_mm == pytest.approx(-2, abs=0.2)
+            await asyncio.sleep(0.8)  # silence, with its repeated holds
+            await service.do("resume")
+            room.scene.faults = [Injection(kind="blank")]
+            await room.kv_only(3)
+            assert couch.y_mm == settled_mm
+
+    asyncio.run(fraction())

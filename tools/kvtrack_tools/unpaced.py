@@ -1,0 +1,71 @@
+"""The whole service inside this process, given frames as fast as it answers them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Self
+
+from kvtrack.config import SiteConfig
+from kvtrack.frame import Frame, LostFrame
+from kvtrack.plan import Plan
+from kvtrack.ports import Arrival, Message, PositionSink, Vendor
+from kvtrack.requests import Request
+from kvtrack.service.main import Service
+from kvtrack.service.status import status
+
+
+class UnpacedService:
+    """Stands in for both the imager and the last of the outputs."""
+
+    name = "unpaced"
+    simulated = True
+
+    def __init__(
+        self, site: SiteConfig, vendor: Vendor, plan: Plan | None = None, sinks: Sequence[PositionSink] = ()
+    ) -> None:
+        self.vendor = vendor
+        self._site, self._plan, self._sinks = site, plan, sinks
+        self._answer: asyncio.Future[Message] | None = None
+        self.sent_s = 0.0
+        """`time.monotonic()` when every other output had the last message."""
+
+    async def __aenter__(self) -> Self:
+        self.service = Service(self._site, self, [*self._sinks, self])
+        self._running = asyncio.create_task(self.service.run(self._plan))
+        ready = asyncio.create_task(self.service.ready.wait())
+        await asyncio.wait([ready, self._running], return_when=asyncio.FIRST_COMPLETED)
+        if not ready.done():
+            ready.cancel()
+            raise RuntimeError(f"the service ended at start with status {self._running.result()}")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.service.stop()
+        await self._running
+
+    async def show(self, frame: Frame | LostFrame) -> Message:
+        """The message that answers the frame."""
+        self._answer = answer = asyncio.get_running_loop().create_future()
+        self.service.frames.arrive(Arrival(frame, time.monotonic()))
+        return await answer
+
+    async def do(self, command: str, **arguments: Any) -> str:
+        return await self.service.desk.do(Request.model_validate({"command": command, **arguments}).root)
+
+    def status(self) -> dict[str, Any]:
+        return status(self.service.desk, self.last)
+
+    def warm_up(self) -> None:
+        pass
+
+    async def frames(self) -> AsyncIterator[Arrival]:
+        yield await asyncio.get_running_loop().create_future()
+
+    def send(self, message: Message) -> None:
+        self.sent_s, self.last = time.monotonic(), message
+        if self._answer and message.age_s > 0:
+            self._answer.set_result(message)
+            self._answer = None
+
+    def close(self) -> None:
+        pass
