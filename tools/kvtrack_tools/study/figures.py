@@ -19,6 +19,7 @@ COLOURS: dict[MethodName, str] = {
     "blend": "#d55e00",
 }
 SHOWN_S = 60.0
+LINEAR_UP_TO_MM = 15.0  # one method that runs away must not flatten the others' boxes
 
 
 def sweep_figure(study: Study) -> Figure:
@@ -54,7 +55,12 @@ def box_figure(study: Study) -> Figure:
                 manage_ticks=False,
             )
         axes.set_xticks(range(len(study.groups)), study.groups, parse_math=False)
-        axes.set(ylabel=f"{title} 3D error (mm)", ylim=(0, None))
+        axes.set_ylabel(f"{title} 3D error (mm)")
+        if axes.dataLim.ymax > LINEAR_UP_TO_MM:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+        else:
+            axes.set_ylim(bottom=0)
         axes.grid(axis="y", alpha=0.3)
     patches = [Patch(color=COLOURS[method], label=METHOD_LABELS[method]) for method in study.attempts]
     figure.legend(handles=patches, loc="outside upper center", ncols=len(patches), frameon=False)
@@ -69,7 +75,7 @@ def trajectory_figure(study: Study, index: int, around_worst: bool) -> Figure:
     from_s = max(min(worst_s - SHOWN_S / 2, time_s[-1] - SHOWN_S), 0.0) if around_worst else 0.0
     shown = (time_s >= from_s) & (time_s <= from_s + SHOWN_S)
     figure = new_figure(height_in=0.9 + 1.15 * len(study.attempts))
-    grid = figure.subplots(len(study.attempts), 2, sharex=True, sharey="col", squeeze=False)
+    grid = figure.subplots(len(study.attempts), 2, sharex=True, squeeze=False)
     for row, (method, attempts) in zip(grid, study.attempts.items(), strict=True):
         for axes, axis in zip(row, ("lr", "ap"), strict=True):
             truth_mm = treatment.truth_mm[shown, AXES[axis]]
