@@ -68,6 +68,8 @@ class Sightings:
     """False while the tracker is still making sure that these are the plan's markers."""
     panel: Panel | None = None
     """Absent when the sightings came from a table rather than from pixels."""
+    arc_needed_deg: float = 0.0
+    """While not confirmed: about how much more gantry rotation that takes."""
 
 
 @dataclass(slots=True)

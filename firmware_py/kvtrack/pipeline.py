@@ -26,6 +26,8 @@ from kvtrack.safety.supervisor import Supervisor
 if TYPE_CHECKING:
     from kvtrack.markers.finder import MarkerFinder
 
+LEAST_ARC_ASKED_DEG = 1.0
+"""So that status never says that no arc is needed while the tracker is unsure of the layout."""
 COUCH_JITTER_MM = 0.25
 """A read-out that changes by less has not moved."""
 MAX_COUCH_ROTATION_DEG = 3.5
@@ -149,7 +151,10 @@ class Pipeline:
             estimate = replace(estimate, position_mm=self._estimate.position_mm, learned=False)
         else:
             self._expected_mm = estimate.position_mm
-        self._estimate = estimate if sightings.confirmed else replace(estimate, learned=False)
+        if not sightings.confirmed:
+            arc_needed_deg = max(estimate.arc_needed_deg, sightings.arc_needed_deg, LEAST_ARC_ASKED_DEG)
+            estimate = replace(estimate, learned=False, arc_needed_deg=arc_needed_deg)
+        self._estimate = estimate
         return faults | estimate.faults if faults else estimate.faults
 
     def _interrupt(self, fault: Fault) -> None:
