@@ -28,7 +28,7 @@ STRICT = Tolerance(arc_deg=90.0, length_mm=1.3, rotation_deg=3.0)
 _MOST_WEIGHT_DEG = 15.0  # of one frame
 _SCALE_ERROR = 0.015  # the target's depth, and so its magnification, is not known here
 
-_PAIR = np.dtype((np.record, [(name, "f8") for name in ("weight", "xx", "xz", "zz", "x", "y", "z")]))
+_PAIR = np.dtype((np.record, [(name, "f8") for name in ("weight", "xx", "xz", "zz", "x", "y", "z", "squares")]))
 """Normal equations for how far the line between two markers differs from the plan's, weighted by gantry turn."""
 
 
@@ -74,6 +74,7 @@ def _accumulate(pairs: Records, planned_mm: Floats, uv_mm: Floats, view: View, w
                 pair.x += weight * right_x * across
                 pair.y += weight * up
                 pair.z += weight * right_z * across
+                pair.squares += weight * (across * across + up * up)
 
 
 @kernel

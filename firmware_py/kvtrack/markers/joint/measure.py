@@ -9,7 +9,7 @@ from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records
 from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.identity import is_present
-from kvtrack.markers.joint.shadow import fit_shadow, gather, shade_neighbours
+from kvtrack.markers.joint.shadow import fit_shadow, gather, hidden_share, shade_neighbours
 
 _PASSES = 4
 _LEAST_PIXELS = 20
@@ -18,6 +18,7 @@ _CLEAR_BLOB, _CLEAR_FIT = 5.0, 8.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
 _MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
 _FADED = 0.35
+_HIDDEN_SHARE = 0.3
 _MOST_PRESENCE = 5.0  # log odds
 
 
@@ -57,6 +58,7 @@ def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: F
                 continue
             half_column, half_row = track.half_column, track.half_row
             crowded = shade_neighbours(tracks, k, edge, rows, count)
+            track.hidden = crowded and is_present(track) and hidden_share(track, edge, rows, count) > _HIDDEN_SHARE
             # Until both are in place, one of two that overlap could grow to explain the other away.
             held = crowded and turn == 0 and is_present(track)
             fit_shadow(track, edge, rows, count, system, held)
@@ -89,9 +91,12 @@ def _is_there(track: Any, expected_contrast: float) -> bool:
 
     A clear marker is decided in one frame. One that is barely visible keeps the benefit of the frames before.
     """
+    if track.hidden:
+        return bool(track.contrast > 0.5 * expected_contrast)
+    clear = track.blob_strength > _CLEAR_BLOB and track.strength > (_CLEAR_BLOB if is_present(track) else _CLEAR_FIT)
     expected = 0.8 * expected_contrast * track.strength / track.contrast
     presence = track.presence + expected * (track.strength - expected / 2)
-    if track.blob_strength > _CLEAR_BLOB and track.contrast > _GHOST * expected_contrast:
+    if clear and track.contrast > _GHOST * expected_contrast:
         presence = _MOST_PRESENCE
     track.presence = min(max(presence, -_MOST_PRESENCE), _MOST_PRESENCE)
     least = _LEAST_STRENGTH if track.usual_contrast > 0 and track.unseen_s < 1 else _LEAST_NEW_STRENGTH
@@ -136,5 +141,5 @@ def _same_shape(track: Any) -> bool:
         math.hypot(track.half_column - expected_column, track.half_row - expected_row),
         math.hypot(track.half_column + expected_column, track.half_row + expected_row),
     )
-    allowed = ((0.5 if track.flexible else 0.2) * track.half_axis_mm + 0.3) * track.scale
+    allowed = ((0.5 if track.flexible else 0.12) * track.half_axis_mm + 0.25) * track.scale
     return bool(off**2 < allowed**2 + 12 * (track.half_variance + track.fitted_half_variance))

@@ -26,6 +26,7 @@ _LEAST_HALF_PIXELS = 0.4
 _USUAL_BOW, _USUAL_BEND = 0.2, 0.2
 _PIXELS_PER_PATTERN = 4.0
 _IMMOVABLE = 1e6
+_CONTRAST_CHANGE = 0.15
 _SETTLED_PIXELS = 0.03
 
 # Rows of the work array. Fixed offsets into one array let the compiler see that they do not overlap.
@@ -154,6 +155,18 @@ def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: i
             covered += shadow
         crowded |= bool(covered > 0.5)
     return crowded
+
+
+@kernel
+def hidden_share(track: Any, edge: float, rows: Cells, count: int) -> float:
+    """How much of the marker's shadow falls where its neighbours have already stopped the beam."""
+    capsule, whole, shown = _capsule(track, (track.column, track.row), edge), f32(0), f32(0)
+    for i in range(count):
+        _, x, y = _from_axis(capsule, rows[at(_X + i)], rows[at(_Y + i)])
+        shadow = _shade(capsule, x, y)[0]
+        whole += shadow
+        shown += shadow * rows[at(_PASSED + i)]
+    return float(1 - shown / whole)
 
 
 @kernel
@@ -292,6 +305,10 @@ def _add_priors(track: Any, noise: float, system: Floats) -> None:
         weight = noise / (track.prior_variance if i < 2 else half_variance)
         system[_COLUMN + i, _COLUMN + i] += weight
         system[_RESIDUAL, _COLUMN + i] += weight * pulls[i]
+    if track.hidden:  # the pixels can hardly tell its contrast from its neighbour's
+        weight = noise / (_CONTRAST_CHANGE * track.usual_contrast) ** 2
+        system[_CONTRAST, _CONTRAST] += weight
+        system[_RESIDUAL, _CONTRAST] += weight * (track.usual_contrast - track.contrast)
     for term in (_BEND, _TWIST):  # behind a short shadow these cannot be told from the contrast and the centre
         system[term, term] += noise / _USUAL_BEND**2
     system[_BOW, _BOW] += noise / _USUAL_BOW**2

@@ -37,7 +37,7 @@ TRACK = _record(
     # Measured in this frame, first from its blob and then by the fit. Variances are in pixels².
     "column row variance half_column half_row fitted_half_variance darkness blob_strength contrast strength "
     "bow structure tilt_per_mm",
-    "flexible excluded clicked vouched on_panel matched merged fitted casts unsettled found strayed",
+    "flexible excluded clicked vouched on_panel matched merged hidden fitted casts unsettled found strayed",
 )
 """One marker."""
 
