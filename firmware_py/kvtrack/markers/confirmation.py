@@ -17,16 +17,24 @@ from kvtrack.plan import Plan
 
 
 class Tolerance(NamedTuple):
+    """How far the line between two markers may be from the plan's, once seen over an arc."""
+
     arc_deg: float
     length_mm: float
+    sideways_mm: float
     rotation_deg: float
+    """Adds to the sideways allowance, in quadrature."""
+    wobble_mm: float
+    """RMS of the sightings about the triangulated line: a track that has changed markers fits no one line."""
 
 
-USUAL = Tolerance(arc_deg=45.0, length_mm=2.5, rotation_deg=12.0)
-STRICT = Tolerance(arc_deg=90.0, length_mm=1.3, rotation_deg=3.0)
-"""For when the markers that agree are only a pair out of more, since a pair agrees far more easily by chance."""
+USUAL = Tolerance(arc_deg=45.0, length_mm=2.1, sideways_mm=2.6, rotation_deg=6.0, wobble_mm=1.5)
+TURNED = Tolerance(arc_deg=90.0, length_mm=1.4, sideways_mm=2.0, rotation_deg=15.0, wobble_mm=1.3)
+"""A target that is set up turned must show that it has kept its shape."""
+STRICT = Tolerance(arc_deg=90.0, length_mm=0.9, sideways_mm=1.3, rotation_deg=2.0, wobble_mm=1.0)
+"""For two markers out of three, since a pair agrees far more easily by chance."""
 _MOST_WEIGHT_DEG = 15.0  # of one frame
-_SCALE_ERROR = 0.015  # the target's depth, and so its magnification, is not known here
+_SCALE_ERROR = 0.01  # the target's depth, and so its magnification, is not known here
 
 _PAIR = np.dtype((np.record, [(name, "f8") for name in ("weight", "xx", "xz", "zz", "x", "y", "z", "squares")]))
 """Normal equations for how far the line between two markers differs from the plan's, weighted by gantry turn."""
@@ -41,8 +49,8 @@ class LayoutCheck:
         self.turned_deg = 0.0
         self.confirmed = False
 
-    def update(self, view: View, uv_mm: Floats) -> bool:
-        """Adds one frame's sightings. Once true, stays true."""
+    def update(self, view: View, uv_mm: Floats, sure: bool = True) -> bool:
+        """Adds one frame's sightings. Stays true once true, which it cannot become until the tracker is `sure`."""
         if self.confirmed:
             return True
         turn = 0.0 if self._angle_deg is None else abs(turn_deg(self._angle_deg, view.kv_angle_deg))
@@ -50,12 +58,12 @@ class LayoutCheck:
         self.turned_deg += turn
         _accumulate(self._pairs, self._planned_mm, uv_mm, view, min(turn, _MOST_WEIGHT_DEG))
         wanted = len(self._planned_mm) - len(self._excluded)
-        agreeing = _count_agreeing(self._pairs, self._planned_mm, USUAL)
-        if agreeing == 2 and wanted == 3:
-            self.confirmed = _count_agreeing(self._pairs, self._planned_mm, STRICT) == 2
-        else:
-            self.confirmed = agreeing > wanted / 2
+        self.confirmed = sure and _matches_plan(self._pairs, self._planned_mm, wanted)
         return self.confirmed
+
+    def forget(self, marker: int) -> None:
+        """Drops what was seen of a marker whose track turned out to be wrong."""
+        self._pairs[marker] = self._pairs[:, marker] = 0
 
 
 @kernel
@@ -82,6 +90,17 @@ def _off_plan(planned_mm: Floats, uv_mm: Floats, view: View, k: int) -> tuple[fl
     across, depth = to_beam_axes(planned_mm[k, 0], planned_mm[k, 2], view)
     scale = magnification(depth, view)
     return uv_mm[k, 0] / scale - across, uv_mm[k, 1] / scale - planned_mm[k, 1]
+
+
+@kernel
+def _matches_plan(pairs: Records, planned_mm: Floats, wanted: int) -> bool:
+    """Most of the markers that are wanted must agree, and at least three if there are three."""
+    needed = min(wanted, max(3, wanted // 2 + 1))
+    if _count_agreeing(pairs, planned_mm, USUAL) >= max(needed, 1):
+        return True
+    if _count_agreeing(pairs, planned_mm, TURNED) >= max(needed, 3):
+        return True
+    return wanted == 3 and _count_agreeing(pairs, planned_mm, STRICT) == 2
 
 
 @kernel
@@ -129,6 +148,10 @@ def _agrees(pairs: Records, planned_mm: Floats, i: int, j: int, tolerance: Toler
     )
     length = math.sqrt(x * x + y * y + z * z)
     stretch = math.sqrt((x + dx) ** 2 + (y + dy) ** 2 + (z + dz) ** 2) - length
-    allowed = tolerance.length_mm + _SCALE_ERROR * length
-    sideways = allowed + length * math.radians(tolerance.rotation_deg)
-    return bool(abs(stretch) <= allowed and dx * dx + dy * dy + dz * dz <= sideways**2)
+    sideways = math.hypot(tolerance.sideways_mm, length * math.radians(tolerance.rotation_deg))
+    wobble = (pair.squares - dx * pair.x - dy * pair.y - dz * pair.z) / pair.weight
+    return bool(
+        abs(stretch) <= tolerance.length_mm + _SCALE_ERROR * length
+        and dx * dx + dy * dy + dz * dz - stretch**2 <= sideways**2
+        and wobble <= (tolerance.wobble_mm + _SCALE_ERROR * length) ** 2
+    )

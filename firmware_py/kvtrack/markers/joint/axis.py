@@ -1,13 +1,16 @@
 """Each rod's centre-to-end vector in the room, learned by a Kalman filter: its projection is linear in it."""
 
+import math
 from typing import Any
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
+from kvtrack.markers.blobs import Records
 
 _VECTOR = 3  # the row after the covariance
 _WANDER_PER_S = 0.04**2  # as a share of its length, squared
-_SHAPE_ERROR = 0.04  # likewise: a rod's shadow is not quite the shape that is fitted
+_LENGTH_ERROR, _LENGTH_ERROR_MM = 0.2, 0.2
+_SHAPE_ERROR = 0.04  # as a share of its length: a rod's shadow is not quite the shape that is fitted
 
 
 @kernel
@@ -41,6 +44,22 @@ def learn_axis(axis: Floats, track: Any, right: Vector) -> None:
     variance = track.fitted_half_variance / track.scale**2 + (_SHAPE_ERROR * track.half_axis_mm) ** 2 + 0.05**2
     _update(axis, right, to_mm * track.half_column, variance)
     _update(axis, (0.0, -1.0, 0.0), to_mm * track.half_row, variance)
+
+
+@kernel
+def have_planned_lengths(tracks: Records, axes: Floats) -> bool:
+    """Whether most of the markers now seen are as long as the plan says. A coil may have curled up."""
+    votes = 0
+    for k in range(len(tracks)):
+        track = tracks[k]
+        excess_mm = (
+            math.sqrt(axes[k, _VECTOR, 0] ** 2 + axes[k, _VECTOR, 1] ** 2 + axes[k, _VECTOR, 2] ** 2)
+            - track.half_axis_mm
+        )
+        allowed_mm = _LENGTH_ERROR * track.half_axis_mm + _LENGTH_ERROR_MM
+        if track.found:
+            votes += 1 if excess_mm <= allowed_mm and (excess_mm >= -allowed_mm or track.flexible) else -1
+    return votes > 0
 
 
 @kernel

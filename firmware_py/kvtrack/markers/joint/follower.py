@@ -8,6 +8,7 @@ import numpy as np
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector, turn_deg
 from kvtrack.markers.joint import step
+from kvtrack.markers.joint.axis import have_planned_lengths
 from kvtrack.markers.joint.measure import fit_all
 from kvtrack.markers.joint.shadow import edge_pixels
 from kvtrack.markers.joint.state import new_state
@@ -60,11 +61,15 @@ class Follower:
         weak = count == 0 or (count == 1 and self.target.on_panel > 2)
         return Sightings(frame.exposure, uv_mm, scores, Fault.LOW_SCORE if weak else NO_FAULT, False, panel)
 
+    def has_planned_lengths(self) -> bool:
+        return have_planned_lengths(self.tracks, self._state.axes)
+
     def warm_up(self, frame: Frame) -> None:
         """Compiles the kernels that a frame with no markers does not reach. Spoils the state."""
         target, tracks, axes, layout, _, _, fit_rows, fit_system = self._state
         self.start((0.0, 0.0, 0.0), {})
         self.follow(frame, None)
+        self.has_planned_lengths()
         step.settle(target, tracks, layout, frame.exposure.view, frame.panel)
         fit_all(frame.pixels, tracks, edge_pixels(frame.panel.pitch_mm), fit_rows, fit_system)
         step.learn(target, tracks, axes, layout, frame.exposure.view)

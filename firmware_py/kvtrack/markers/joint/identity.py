@@ -21,7 +21,6 @@ def mark_strays(tracks: Records, mean: Floats) -> None:
     """Sets `strayed` on the marker that is furthest beyond its leash, and on any two that have changed places."""
     count, worst, most = len(tracks), -1, 1.0
     for k in range(count):
-        tracks[k].strayed = False
         excess = _pull_on_leash(tracks, mean, k) if count > 2 and not tracks[k].vouched else 0.0
         if excess > most:
             worst, most = k, excess

@@ -93,6 +93,8 @@ def predict(
     """`expected_mm` may be NaN. Once locked on, only its depth is wanted: the rest is better known here."""
     whole, right = target[0], _right(view)
     whole.elapsed_s, whole.turn_deg = since
+    for k in range(len(tracks)):
+        tracks[k].strayed = False
     if whole.locked:
         across, depth = to_beam_axes(whole.x, whole.z, view)
         if not math.isnan(expected_mm[0]):

@@ -54,11 +54,13 @@ class JointTracker:
         if not self._locked:
             return self._start(frame)
         sightings = self._follower.follow(frame, expected_mm)
-        agrees = self._check.update(frame.exposure.view, sightings.uv_mm)
+        for marker in self._follower.tracks["strayed"].nonzero()[0].tolist():
+            self._check.forget(marker)
         if self._in_doubt and self._check.turned_deg >= self._opinion_due_deg and self._is_outvoted(frame, sightings):
             return self._start(frame)
-        self._confirmed = agrees and not self._in_doubt
-        if not self._confirmed and self._has_failed(sightings):
+        sure = not self._in_doubt and (self._clicked or self._follower.has_planned_lengths())
+        self._confirmed = self._check.update(frame.exposure.view, sightings.uv_mm, sure)
+        if not self._confirmed and self._has_failed():
             self._locked = False
         return sightings
 
@@ -71,6 +73,7 @@ class JointTracker:
         self._check, self._opinion_due_deg = LayoutCheck(self._plan, self._excluded), _SECOND_OPINION_DEG
         complete = follower.target.matched >= follower.target.on_panel
         self._in_doubt = not self._clicks and (follower.target.lead < _CLEAR_LEAD or not complete)
+        self._clicked = bool(self._clicks)
         if self._locked:
             self._clicks = {}
         return sightings
@@ -89,5 +92,5 @@ class JointTracker:
             return self._in_doubt
         return bool(fresh.sum() >= tracks["found"].sum())
 
-    def _has_failed(self, sightings: Sightings) -> bool:
+    def _has_failed(self) -> bool:
         return bool(self._check.turned_deg > _GIVE_UP_DEG or self._follower.target.unseen_s > _GIVE_UP_S)
