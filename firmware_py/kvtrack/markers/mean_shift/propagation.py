@@ -9,6 +9,7 @@ from kvtrack.markers.mean_shift.gantry_model import GantryModel
 
 GAP_S = 1.0
 GAP_DEG = 10.0
+PATIENCE_S = 5.0
 STRAIN_GAIN = 0.2
 STRAIN_KEPT = 0.9
 
@@ -32,6 +33,14 @@ class Propagation:
             (now.acquisition, frame.panel.pitch_mm) == (last.acquisition, panel.pitch_mm)
             and abs(now.time_s - last.time_s) <= GAP_S
             and abs(turn_deg(last.view.kv_angle_deg, now.view.kv_angle_deg)) <= GAP_DEG
+        )
+
+    def lately_seen(self, exposure: Exposure) -> bool:
+        last = self._last[0] if self._last else None
+        return (
+            last is not None
+            and last.acquisition == exposure.acquisition
+            and abs(exposure.time_s - last.time_s) < PATIENCE_S
         )
 
     def layout(self, frame: Frame) -> Floats:

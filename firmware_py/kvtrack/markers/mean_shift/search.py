@@ -6,7 +6,6 @@ import numpy as np
 
 from kvtrack.frame import Frame
 from kvtrack.geometry import Floats, magnification
-from kvtrack.markers.blobs import cell_mm
 from kvtrack.markers.flatten import flattened, region_around
 from kvtrack.markers.mean_shift.modes import (
     MODE,
@@ -19,11 +18,13 @@ from kvtrack.markers.mean_shift.modes import (
     outline_from_moments,
     seek_modes,
 )
-from kvtrack.markers.mean_shift.settings import MeanShiftSettings
+from kvtrack.markers.mean_shift.settings import PAPER_PIXEL_MM, MeanShiftSettings
 from kvtrack.plan import Marker
 
 INTENSITY_PER_DARKNESS = 1000 / 6.0
 """The scale 0-1000 spans the attenuation of 30 cm of water, about the range of a whole projection image."""
+CELLS_ACROSS = 4
+"""A wider marker is binned further, or flattening would hollow it out."""
 BLUR_CELLS = 0.6
 INTENSITY_GAIN = 0.3
 CLEAR_SIGNIFICANCE = 6.0
@@ -40,7 +41,7 @@ class MarkerSearch:
     def __init__(self, marker: Marker, settings: MeanShiftSettings, frame: Frame, half_pixels: Floats) -> None:
         """`half_pixels` runs from the marker's centre to its end, as (columns, rows)."""
         self._settings = settings
-        self._binning = max(1, round(cell_mm(marker) * pixels_per_mm(frame)))
+        self._binning = max(1, round(max(PAPER_PIXEL_MM, marker.diameter_mm / CELLS_ACROSS) * pixels_per_mm(frame)))
         self._cells_per_mm = pixels_per_mm(frame) / self._binning
         half_width = marker.diameter_mm / 2 * self._cells_per_mm + BLUR_CELLS
         self._longest = (marker.length_mm or marker.diameter_mm) / 2 * self._cells_per_mm + BLUR_CELLS
@@ -48,6 +49,7 @@ class MarkerSearch:
         self.outline = Outline(max(half_length, half_width), half_width, math.atan2(half_pixels[1], half_pixels[0]))
         self.intensity = math.inf
         """As it has lately been; infinite until the marker has been seen."""
+        self.significance = 0.0
         self._patch = np.zeros((0, 0), np.float32)
         self._origin = np.zeros(2)
 
@@ -85,6 +87,7 @@ class MarkerSearch:
             self.outline = nudge_outline(self._patch, column, row, self.outline, self._longest)
         before = seen if math.isinf(self.intensity) else self.intensity
         self.intensity = before + INTENSITY_GAIN * (seen - before)
+        self.significance = float(mode["significance"])
         return self.intensity / before
 
     def _cut(self, frame: Frame, pixel: Floats) -> Floats:

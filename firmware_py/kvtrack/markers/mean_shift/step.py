@@ -16,6 +16,8 @@ from kvtrack.markers.mean_shift.settings import MeanShiftSettings
 Flags = NDArray[np.bool_]
 
 SCORING_ROUNDS = 2
+RELOCK_ADVANTAGE = 1.3
+"""How much more evidence a fresh lock needs than a running track with as many markers, to replace it."""
 LEAST_INTENSITY = 5.0
 LEAST_SHARE_OF_BRIGHTEST = 0.3
 TOUCHING_MM = 4.0
@@ -28,7 +30,7 @@ class Step:
     def __init__(self, frame: Frame, layout: Floats, settings: MeanShiftSettings) -> None:
         """`layout` (markers, 2) is each marker's pixel but for the motion that they share."""
         self._frame, self._settings = frame, settings
-        self._pixels_per_mm = pixels_per_mm(frame)
+        self.pixels_per_mm = pixels_per_mm(frame)
         self.layout = layout
         self.searches: dict[int, MarkerSearch] = {}
         self.pixels = np.full_like(layout, np.nan)
@@ -48,8 +50,9 @@ class Step:
         return math.hypot(*self.chosen["significance"][self.seen])
 
     @property
-    def convincing(self) -> bool:
-        return self.evidence >= self._settings.min_evidence
+    def holds(self) -> bool:
+        """Failure detection for the frame as a whole."""
+        return self.evidence >= self._settings.min_evidence and bool(self.seen.sum() >= min(2, len(self.searches)))
 
     @property
     def plain(self) -> Flags:
@@ -57,6 +60,12 @@ class Step:
         intensities = np.where(self.seen, self.chosen["intensity"], 0)
         bright = intensities > LEAST_SHARE_OF_BRIGHTEST * intensities.max()
         return np.asarray(bright & (self.chosen["significance"] >= CLEAR_SIGNIFICANCE))
+
+    def beats(self, running: "Step") -> bool:
+        if not (self.holds and running.holds):
+            return self.holds
+        gained = self.seen.sum() - running.seen.sum()
+        return bool(gained >= 0 and self.evidence > running.evidence * (1 if gained else RELOCK_ADVANTAGE))
 
     def run(
         self, searches: dict[int, MarkerSearch], previous: Floats, were_reliable: Flags, random: np.random.Generator
@@ -86,7 +95,7 @@ class Step:
 
     def _credible(self, marker: int, modes: Modes) -> Modes:
         usual = self.searches[marker].intensity
-        least = LEAST_INTENSITY if math.isinf(usual) else self._settings.min_intensity_share * usual
+        least = max(LEAST_INTENSITY, 0 if math.isinf(usual) else self._settings.min_intensity_share * usual)
         return modes[(modes["significance"] >= self._settings.min_significance) & (modes["intensity"] >= least)]
 
     def _offsets(self, marker: int) -> Floats:
@@ -100,7 +109,7 @@ class Step:
         settings, offsets, modes = self._settings, self._offsets(marker), self.hypotheses[marker]
         column, row = self.layout[marker] + (_middle(offsets) if len(offsets) else usual)
         sigma_v_mm = (math.inf, settings.sigma_v_one_mm, settings.sigma_v_several_mm)[min(len(offsets), 2)]
-        lengths = (mm * self._pixels_per_mm for mm in (settings.sigma_u_mm, sigma_v_mm, settings.close_mm))
+        lengths = (mm * self.pixels_per_mm for mm in (settings.sigma_u_mm, sigma_v_mm, settings.close_mm))
         self.pixels[marker] = np.nan
         weights = settings.weights
         index, score = best_mode(
@@ -115,7 +124,7 @@ class Step:
 
     def _drop_strays(self) -> None:
         """Leaves out, worst first, the markers that are not where the rest put them. Of two that disagree, both."""
-        limit = self._settings.max_misfit_mm * self._pixels_per_mm
+        limit = self._settings.max_misfit_mm * self.pixels_per_mm
         while len(seen := np.flatnonzero(self.seen)) > 1:
             offsets = self.pixels[seen] - self.layout[seen]
             misfits = np.hypot(*(offsets - _middle(offsets)).T) * (2 if len(seen) == 2 else 1)
@@ -129,7 +138,7 @@ class Step:
         places = np.where(self.seen[:, None], self.pixels, carried)[markers]
         halves = np.array([search.half_pixels for search in self.searches.values()])
         close = are_close(
-            places, halves, self._settings.close_mm * self._pixels_per_mm, TOUCHING_MM * self._pixels_per_mm
+            places, halves, self._settings.close_mm * self.pixels_per_mm, TOUCHING_MM * self.pixels_per_mm
         )
         for marker, crowded in zip(markers, close, strict=True):
             clear = self.reliable[marker] or (self.seen[marker] and self.searches[marker].is_clear(self.chosen[marker]))

@@ -1,28 +1,23 @@
 """The tracker of Marchant, Skalski and Matuszewski, Med. Phys. 39 (2012), started by lock-on instead of by hand."""
 
-import math
-
 import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Floats, Vector, from_pixel, project, to_pixel
 from kvtrack.markers.confirmation import STRICT, LayoutCheck
 from kvtrack.markers.lock_on import Lock, lock_on, warm_up_lock_on
+from kvtrack.markers.mean_shift.identity import Identity, coincide, identify
 from kvtrack.markers.mean_shift.modes import MODE, Modes
 from kvtrack.markers.mean_shift.propagation import Propagation, with_gaps_filled
-from kvtrack.markers.mean_shift.search import MarkerSearch, pixels_per_mm
+from kvtrack.markers.mean_shift.search import MarkerSearch
 from kvtrack.markers.mean_shift.settings import MeanShiftSettings
 from kvtrack.markers.mean_shift.step import Step
 from kvtrack.markers.tracker import Clicks, practice_frame
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault
 
-RELOCK_ADVANTAGE = 1.3
-"""How much more evidence a fresh lock needs than a running track with as many markers, to replace it."""
 SECOND_OPINION_DEG = 3.0
 GIVE_UP_DEG = 1.5 * STRICT.arc_deg
-SAME_PLACE_MM = 2.5
-NEARBY_MM = 8.0
 
 
 class MeanShiftTracker:
@@ -39,18 +34,13 @@ class MeanShiftTracker:
         step = running = Step(frame, propagation.layout(frame), self._settings)
         if self._searches and propagation.continues(frame):
             running.run(self._searches, propagation.offsets, propagation.reliable, self._random)
-        if running.seen.sum() < self._wanted or not running.convincing or self._second_opinion_due():
+        if not running.holds or running.seen.sum() < self._wanted or self._second_opinion_due():
             step = self._recover(frame, expected_mm, running)
-        if step is not running and self._holds(step) and not self._keeps_identity(frame, expected_mm, running, step):
-            if self._check.confirmed and (self._holds(running) or step.plain.sum() < min(2, self._wanted)):
-                step = running
-            else:
-                self._forget()
         self.hypotheses = step.hypotheses
         uv_mm = np.column_stack(from_pixel(step.pixels[:, 0], step.pixels[:, 1], frame.panel))
-        if holds := self._holds(step):
+        if step.holds:
             self._adopt(frame, step, uv_mm, afresh=step.layout is not running.layout)
-        faults = NO_FAULT if holds else Fault.LOW_SCORE
+        faults = NO_FAULT if step.holds else Fault.LOW_SCORE
         return Sightings(frame.exposure, uv_mm, step.scores, faults, self._check.confirmed, frame.panel)
 
     def refit(self) -> None:
@@ -83,13 +73,6 @@ class MeanShiftTracker:
     def _wanted(self) -> int:
         return len(self._plan.markers) - len(self._excluded)
 
-    @property
-    def _most_needed(self) -> int:
-        return 2 if self._check.confirmed else self._wanted
-
-    def _holds(self, step: Step) -> bool:
-        return step.convincing and bool(step.seen.sum() >= min(2, self._wanted))
-
     def _forget(self) -> None:
         self._propagation = Propagation(self._plan.positions_mm, self._settings.positions_before_fit)
         self._searches: dict[int, MarkerSearch] = {}
@@ -104,52 +87,48 @@ class MeanShiftTracker:
 
     def _recover(self, frame: Frame, expected_mm: Vector | None, running: Step) -> Step:
         """The running step, or one from a fresh lock if that has more to show."""
-        near_mm = expected_mm if self._check.confirmed or self._pointed else None
-        lock = lock_on(self._plan, frame, near_mm, self._excluded, self._clicks) if self._wanted else None
-        if lock is None:
+        fresh = self._lock_afresh(frame, expected_mm, running)
+        if fresh is None or not fresh.beats(running):
             return running
-        fresh = self._step_from(lock, frame, running, running.layout)
-        if not self._holds(running) and fresh.seen.sum() < min(np.isfinite(lock.pixels[:, 0]).sum(), self._most_needed):
-            fresh = self._step_from(
-                lock, frame, running, running.layout + with_gaps_filled(lock.pixels - running.layout)
-            )
-        if not self._holds(running):
-            return fresh if fresh.evidence > running.evidence else running
-        gained = fresh.seen.sum() - running.seen.sum()
-        return (
-            fresh
-            if gained >= 0 and fresh.evidence > running.evidence * (1 if gained else RELOCK_ADVANTAGE)
-            else running
-        )
-
-    def _step_from(self, lock: Lock, frame: Frame, running: Step, layout: Floats) -> Step:
-        step, offsets = Step(frame, layout, self._settings), with_gaps_filled(lock.pixels - layout)
-        step.run(self._searches_from(lock, frame, running), offsets, np.zeros(len(layout), bool), self._random)
-        return step
-
-    def _searches_from(self, lock: Lock, frame: Frame, running: Step) -> dict[int, MarkerSearch]:
-        searches = {}
-        for k, marker in enumerate(self._plan.markers):
-            if k not in self._excluded:
-                searches[k] = MarkerSearch(marker, self._settings, frame, np.nan_to_num(lock.half_pixels[k]))
-                if k in running.searches:
-                    searches[k].intensity = running.searches[k].intensity
-                    if np.isnan(lock.pixels[k, 0]) or (
-                        self._check.confirmed and (running.seen[k] or not running.seen.any())
-                    ):
-                        searches[k].outline = running.searches[k].outline
-        return searches
-
-    def _keeps_identity(self, frame: Frame, expected_mm: Vector | None, running: Step, fresh: Step) -> bool:
-        """Whether what has been learned still applies to a fresh lock. One or two spots line up easily by chance."""
-        scale, count = pixels_per_mm(frame), fresh.seen.sum()
-        if (np.hypot(*(fresh.pixels - running.pixels).T) < SAME_PLACE_MM * scale).sum() > count / 2:
-            return True
-        if fresh.plain.sum() >= min(3, max(2, self._wanted)):
-            return self._check.confirmed or not running.convincing
         x, y, z = (self._plan.positions_mm + (expected_mm or 0.0)).T
         expected = np.column_stack(to_pixel(*project(x, y, z, frame.exposure.view), frame.panel))
-        return math.hypot(*np.nanmean(fresh.pixels - expected, 0)) < NEARBY_MM * scale
+        identity = identify(fresh, running, self._searches, expected)
+        worth_waiting = identity is Identity.UNKNOWN and self._propagation.lately_seen(frame.exposure)
+        if self._check.confirmed and (identity is Identity.DOUBTFUL or worth_waiting):
+            return running
+        replaces_first_lock = running.holds and not self._check.confirmed and not coincide(fresh, running)
+        if identity is not Identity.SAME or replaces_first_lock:
+            self._forget()
+        return fresh
+
+    def _lock_afresh(self, frame: Frame, expected_mm: Vector | None, running: Step) -> Step | None:
+        """The learned layout is trusted over the lock's own, in which one marker may be a clip, unless it fails."""
+        confirmed = self._check.confirmed
+        near_mm = expected_mm if confirmed or self._pointed else None
+        lock = lock_on(self._plan, frame, near_mm, self._excluded, self._clicks) if self._wanted else None
+        if lock is None:
+            return None
+        fresh = self._step_from(lock, frame, running, running.layout)
+        enough = fresh.holds if confirmed else fresh.seen.sum() >= np.isfinite(lock.pixels[:, 0]).sum()
+        if running.holds or enough:
+            return fresh
+        return self._step_from(lock, frame, running, running.layout + with_gaps_filled(lock.pixels - running.layout))
+
+    def _step_from(self, lock: Lock, frame: Frame, running: Step, layout: Floats) -> Step:
+        searches = {
+            k: MarkerSearch(marker, self._settings, frame, np.nan_to_num(lock.half_pixels[k]))
+            for k, marker in enumerate(self._plan.markers)
+            if k not in self._excluded
+        }
+        for k, known in running.searches.items():
+            searches[k].intensity = known.intensity
+            # A marker that alone was lost may have been lost for its outline's sake.
+            outline_served = self._check.confirmed and (running.seen[k] or not running.seen.any())
+            if outline_served or np.isnan(lock.pixels[k, 0]):
+                searches[k].outline = known.outline
+        step = Step(frame, layout, self._settings)
+        step.run(searches, with_gaps_filled(lock.pixels - layout), np.zeros(len(layout), bool), self._random)
+        return step
 
     def _adopt(self, frame: Frame, step: Step, uv_mm: Floats, afresh: bool) -> None:
         self._searches, self._clicks, seen = step.searches, {}, step.seen

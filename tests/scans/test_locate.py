@@ -1,0 +1,68 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from kvtrack.errors import InputError
+from kvtrack.geometry import to_pixel
+from kvtrack.plan import Plan
+from kvtrack.settings import load
+
+
+def pixel_options(scan, markers):
+    return [
+        f"--pixel={column + 2:.0f},{row - 2:.0f}"
+        for column, row in (to_pixel(*scan.uv_mm[0, k], scan.panel) for k in markers)
+    ]
+
+
+def test_the_plan_holds_the_mean_positions_and_the_size(kvtrack, scan, tmp_path):
+    kvtrack("locate", scan.frames, "--markers", 3, "--out", tmp_path / "plan.yaml")
+    plan = load(Plan, tmp_path / "plan.yaml")
+    assert plan.positions_mm == pytest.approx(scan.planned_mm + scan.moved_mm.mean(0), abs=0.7)
+    assert [marker.shape for marker in plan.markers] == ["cylinder"] * 3
+    assert [marker.length_mm for marker in plan.markers] == pytest.approx([3] * 3, abs=0.8)
+
+
+@pytest.mark.parametrize("markers", [[2, 0], [1]])
+def test_pixels_choose_the_markers_and_their_order(kvtrack, scan, tmp_path, markers):
+    kvtrack("locate", scan.frames, *pixel_options(scan, markers), "--out", tmp_path)
+    expected = scan.planned_mm[markers] + scan.moved_mm.mean(0)
+    assert load(Plan, tmp_path / "plan.yaml").positions_mm == pytest.approx(expected, abs=0.7)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--markers", 4], "only 3 of 4 markers"),
+        (["--markers", 17], "from 1 to 16"),
+        ([], "from 1 to 16"),
+        (["--markers", 2, "--pixel", "5,5"], "1 times for 2 markers"),
+        (["--pixel", "5;5"], "a column and a row"),
+        (["--pixel", "nan,5"], "outside the first frame"),
+        (["--pixel", "20,300"], "no marker there"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_and_nothing_is_written(kvtrack, scan, tmp_path, words, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        kvtrack("locate", scan.frames, *words, "--out", tmp_path / "plan.yaml")
+    assert "4711" not in str(refusal.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_short_arc_is_refused(kvtrack, scan, tmp_path):
+    for path in sorted(scan.frames.rglob("*.xim"))[:20]:
+        shutil.copy(path, tmp_path)
+    with pytest.raises(InputError, match="30° apart"):
+        kvtrack("locate", tmp_path, "--markers", 3, "--out", tmp_path / "plan.yaml")
+
+
+def test_a_plan_is_replaced_only_when_asked(kvtrack, scan, tmp_path):
+    path = tmp_path / "plan.yaml"
+    path.write_text("mine")
+    with pytest.raises(InputError, match="already exists"):
+        kvtrack("locate", scan.frames, "--markers", 1, "--out", path)
+    assert path.read_text() == "mine"
+    kvtrack("locate", scan.frames, "--markers", 1, "--out", path, "--overwrite")
+    found = load(Plan, path).positions_mm - scan.moved_mm.mean(0)
+    assert np.linalg.norm(found - scan.planned_mm, axis=1).min() < 1

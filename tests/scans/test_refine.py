@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from kvtrack.geometry import View
+from kvtrack_tools.scans.best_tracks import best_tracks
+from kvtrack_tools.scans.mean_positions import project_all
+
+PLANNED_MM = np.array([[-6.0, 1, 0], [6, -1, 0], [0, 15, 5], [3, -15, -8]])
+
+
+def tracked(kvtrack, scan, out, *words):
+    """Which frames are trusted, the 3D errors, and the sightings' errors."""
+    kvtrack("track", scan.frames, "--plan", scan.plan, "--out", out, *words)
+    positions, sightings = (
+        np.genfromtxt(out / name, delimiter=",", names=True, dtype=None) for name in ("positions.csv", "sightings.csv")
+    )
+    moved_mm = np.column_stack([positions[f"{axis}_mm"] for axis in ("lr", "si", "ap")])
+    uv_mm = np.array([[sightings[f"{axis}{k}_mm"] for axis in "uv"] for k in (1, 2, 3)]).transpose(2, 0, 1)
+    errors = np.linalg.norm(moved_mm - scan.moved_mm, axis=1), np.linalg.norm(uv_mm - scan.uv_mm, axis=2)
+    return positions["state"] == "tracking", *errors
+
+
+@pytest.mark.parametrize("tracker", ["joint", "mean-shift"])
+def test_refining_tracks_from_the_first_frame_and_is_no_worse(kvtrack, scan, tmp_path, tracker):
+    trusted, errors, misses = tracked(kvtrack, scan, tmp_path, "--tracker", tracker)
+    refined_trusted, refined_errors, refined_misses = tracked(kvtrack, scan, tmp_path, "--tracker", tracker, "--refine")
+    assert not trusted[:30].any()
+    assert np.flatnonzero(~refined_trusted).tolist() == [80, 81, 82]
+    assert np.sum(refined_misses < 1) >= np.sum(misses < 1) > 450
+    assert np.mean(refined_errors[trusted] ** 2) < np.mean(errors[trusted] ** 2)
+    assert refined_errors[refined_trusted].max() < 1.5
+
+
+def test_another_patients_plan_is_not_trusted_after_refining(kvtrack, scan, tmp_path):
+    entry = "  - {{position_mm: {}, shape: cylinder, diameter_mm: 1, length_mm: 3}}\n"
+    places = [-11, 13, -6], [12, 1, 2], [-1, -14, 17]
+    (tmp_path / "plan.yaml").write_text("markers:\n" + "".join(map(entry.format, places)))
+    assert " 0 tracked" in kvtrack(
+        "track", scan.frames, "--plan", tmp_path / "plan.yaml", "--out", tmp_path, "--refine"
+    )
+
+
+def breathing_sightings():
+    views = [View(float(angle), 1000.0, 1500.0) for angle in range(180)]
+    noise = np.random.default_rng(0).normal(0, 0.1, (180, 4, 2))
+    return views, project_all(PLANNED_MM, views) + noise + np.sin(np.arange(180) / 4)[:, None, None] * [3, 12]
+
+
+def test_identities_swapped_at_a_crossing_are_put_right():
+    views, true_mm = breathing_sightings()
+    hypotheses = np.stack([true_mm, true_mm[:, [1, 0, 2, 3]]], 2)
+    hypotheses[92:100] = hypotheses[92:100, :, ::-1]
+    expected = np.zeros((180, 4), int)
+    expected[92:100, :2] = 1
+    np.testing.assert_array_equal(best_tracks(hypotheses, views, PLANNED_MM), expected)
+
+
+def test_a_gap_is_filled_and_a_stray_is_left_out():
+    views, true_mm = breathing_sightings()
+    hypotheses = np.stack([true_mm, np.nan * true_mm], 2)
+    hypotheses[20:25, 2] = hypotheses[20:25, 2, ::-1]
+    hypotheses[60, 3, 0] += 7
+    expected = np.zeros((180, 4), int)
+    expected[20:25, 2], expected[60, 3] = 1, -1
+    np.testing.assert_array_equal(best_tracks(hypotheses, views, PLANNED_MM), expected)
