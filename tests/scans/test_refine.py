@@ -4,6 +4,7 @@ import pytest
 from kvtrack.geometry import View
 from kvtrack_tools.scans.best_tracks import best_tracks
 from kvtrack_tools.scans.mean_positions import project_all
+from kvtrack_tools.scans.smoother import smooth_depths
 
 PLANNED_MM = np.array([[-6.0, 1, 0], [6, -1, 0], [0, 15, 5], [3, -15, -8]])
 
@@ -63,3 +64,12 @@ def test_a_gap_is_filled_and_a_stray_is_left_out():
     expected = np.zeros((180, 4), int)
     expected[20:25, 2], expected[60, 3] = 1, -1
     np.testing.assert_array_equal(best_tracks(hypotheses, views, PLANNED_MM), expected)
+
+
+def test_the_smoother_recovers_depth_on_both_sides_of_a_jump():
+    time_s = np.arange(400) / 5
+    breath, angle_rad = np.sin(time_s * 1.5) ** 4, np.radians(4 * time_s)
+    true_mm = breath[:, None] * [2, -10, 4] + [3, 0, -2] + (time_s > 40)[:, None] * [4, -14, 6]
+    beam = np.column_stack([np.sin(angle_rad), 0 * angle_rad, np.cos(angle_rad)])
+    flat_mm = true_mm - beam * np.sum(true_mm * beam, 1, keepdims=True)
+    assert smooth_depths(time_s, 4 * time_s, flat_mm) == pytest.approx(true_mm, abs=0.4)

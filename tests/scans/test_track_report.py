@@ -28,7 +28,7 @@ def page(kvtrack, scan, tmp_path_factory):
 def test_the_page_is_whole_and_names_nobody(page):
     text = re.sub(r"base64,[^\"]*", "", page)
     assert text.count('class="chart"') == 7
-    assert re.search(r"blank_image</td>.*?8[12]–8", text, re.DOTALL)
+    assert re.search(r"exposure_drop</td>.*?<td>81\D", text, re.DOTALL)
     assert not re.search(r"Jane|patient_|\.xim|https?:|\bnan\b", text, re.IGNORECASE)
 
 

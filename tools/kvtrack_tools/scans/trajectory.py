@@ -1,48 +1,74 @@
-"""A 3D trajectory that uses the whole scan: the service's own inference, run in both directions and combined."""
+"""A 3D trajectory that uses the whole scan.
+
+The service's own inference runs over the sightings in both directions, and decides what can be vouched for. The depth
+is then a mean of theirs and a smoother's: the smoother is the better on the whole, but errs on different scans.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kvtrack.config import CoreSettings
-from kvtrack.frame import Estimate, LostFrame, Sightings
+from kvtrack.frame import Estimate, Exposure, LostFrame, Sightings
 from kvtrack.geometry import Vector
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT
+from kvtrack.safety.frame_clock import FrameClock
 from kvtrack.safety.gate import Gate
 from kvtrack.safety.result import Result, State
 from kvtrack_tools.offline import run_offline
 from kvtrack_tools.scans.refine import mirrored
+from kvtrack_tools.scans.smoother import smooth_depths
+
+SMOOTHER_SHARE = 0.55
+LEAST_FRAMES_SMOOTHED = 30
+
+
+class _Vouched(NamedTuple):
+    time_s: float
+    """On the fraction's clock."""
+    exposure: Exposure
+    estimate: Estimate
 
 
 def whole_scan_results(settings: CoreSettings, plan: Plan, seen: Sequence[Sightings | LostFrame]) -> list[Result]:
     """A frame is tracked if either direction vouches for it."""
     reverse = (replace(s, exposure=mirrored(s.exposure)) if isinstance(s, Sightings) else s for s in reversed(seen))
-    forwards = [step.result for step in run_offline(settings, plan, seen)]
+    results = [step.result for step in run_offline(settings, plan, seen)]
     backwards = [step.result for step in run_offline(settings, plan, reverse)][::-1]
+    clock, vouched = FrameClock(settings.timing), {}
+    for k, (forward, backward) in enumerate(zip(results, backwards, strict=True)):
+        timely = forward.exposure and not clock.advance(forward.exposure, None)
+        if timely and forward.exposure and State.TRACKING in (forward.state, backward.state):
+            vouched[k] = _Vouched(clock.time_s, forward.exposure, _combined(forward, backward))
+    if len(vouched) >= LEAST_FRAMES_SMOOTHED:
+        _smooth(list(vouched.values()))
     gate = Gate(settings.gate_for(plan).model_copy(update={"resume": "automatic"}), plan.patient_position)
-    results = []
-    for forward, backward in zip(forwards, backwards, strict=True):
-        vouching = [result.estimate for result in (forward, backward) if result.state is State.TRACKING]
-        if vouching and forward.exposure:
-            estimate = replace(_combined(vouching), predicted_mm=forward.estimate.predicted_mm)
-            hold = gate.judge(estimate, forward.exposure.time_s)
-            results.append(Result(forward.exposure, State.TRACKING, NO_FAULT, hold, estimate, gate.in_grace))
-        else:
+    for k, (time_s, exposure, estimate) in vouched.items():
+        if k - 1 not in vouched:
             gate.withdraw()
-            results.append(forward)
+        hold = gate.judge(estimate, time_s)
+        results[k] = Result(exposure, State.TRACKING, NO_FAULT, hold, estimate, gate.in_grace)
     return results
 
 
-def _combined(estimates: list[Estimate]) -> Estimate:
-    """Weighted by inverse variance. The two share this frame's error, so the radius is their mean, not less."""
+def _combined(forward: Result, backward: Result) -> Estimate:
+    """Weighted by inverse variance, and half way back to the forward one where that vouches by itself.
+
+    The two share this frame's error, so the radius is their mean, not less.
+    """
+    estimates = [one.estimate for one in (forward, backward) if one.state in (State.TRACKING, State.LEARNING)]
     radii = np.array([estimate.error95_mm for estimate in estimates], float)
-    weights = list(radii**-2.0)
+    weights = radii**-2.0 / np.sum(radii**-2.0)
+    if forward.state is State.TRACKING:
+        weights[0] += 1
     return Estimate(
-        _mean([estimate.position_mm for estimate in estimates], weights),
-        float(np.average(radii, weights=weights)),
-        _mean([estimate.rotation_deg for estimate in estimates], weights),
+        _mean([estimate.position_mm for estimate in estimates], list(weights)),
+        float(np.sum(radii**-1.0) / np.sum(radii**-2.0)),
+        _mean([estimate.rotation_deg for estimate in estimates], list(weights)),
+        forward.estimate.predicted_mm,
         learned=True,
     )
 
@@ -53,3 +79,16 @@ def _mean(vectors: list[Vector | None], weights: list[float]) -> Vector | None:
         return None
     x, y, z = np.average([vector for vector, _ in known], 0, [weight for _, weight in known]).tolist()
     return x, y, z
+
+
+def _smooth(frames: list[_Vouched]) -> None:
+    """Changes each estimate's position. The couch's moves are known, so they are taken out meanwhile."""
+    couch_mm = np.array([one.exposure.couch.position_mm if one.exposure.couch else (np.nan,) * 3 for one in frames])
+    couch_mm = couch_mm - couch_mm[0] if np.isfinite(couch_mm).all() else np.zeros_like(couch_mm)
+    positions_mm = np.array([one.estimate.position_mm for one in frames])
+    times_s, angles_deg = np.transpose([(one.time_s, one.exposure.view.kv_angle_deg) for one in frames])
+    smooth_mm = smooth_depths(times_s, angles_deg, positions_mm - couch_mm) + couch_mm
+    for one, (x, y, z) in zip(
+        frames, (positions_mm + SMOOTHER_SHARE * (smooth_mm - positions_mm)).tolist(), strict=True
+    ):
+        one.estimate.position_mm = x, y, z
