@@ -67,11 +67,12 @@ def _track_backwards(
     for k in reversed(range(len(live))):
         forward, result = live[k], results[k]
         if isinstance(forward, Sightings) and _usable(forward, result) and isinstance(frame := scan[k], Frame):
-            expected_mm = result.estimate.position_mm if result.state is State.TRACKING else expected_mm
+            forward = replace(forward, confirmed=result.state is State.TRACKING)
+            expected_mm = result.estimate.position_mm if forward.confirmed else expected_mm
             backward = tracker.find(replace(frame, exposure=mirrored(frame.exposure)), expected_mm)
             tracker.refit()
             anchored = _anchor(replace(backward, exposure=forward.exposure), forward, anchored)
-            if anchored is None and forward.confirmed and not forward.faults:
+            if anchored is None and forward.confirmed:
                 tracker.relock(_clicks(forward, frame))
             found[k] = _gather(forward, anchored, frame, mean_shift.hypotheses if mean_shift else None)
         else:
@@ -82,15 +83,15 @@ def _track_backwards(
 def _anchor(backward: Sightings, forward: Sightings, after: Sightings | None) -> Sightings | None:
     """The backward sightings, if an unbroken track joins them to a frame in which both directions agree.
 
-    `after` is this function's answer for the next frame in time. Such a track shares that frame's confirmation.
+    `after` is this function's answer for the next frame in time. Confirmation comes only down such a track from a
+    frame that was tracked live, or a wrong plan would get a second chance to pass.
     """
     if backward.faults:
         return None
     if not forward.faults and _apart_mm(backward, forward) < AGREEING_MM:
-        return replace(backward, confirmed=forward.confirmed or backward.confirmed or bool(after and after.confirmed))
-    disputed = forward.confirmed and not forward.faults
-    if after and not disputed and _apart_mm(backward, after) < LONGEST_STEP_MM:
-        return replace(backward, confirmed=after.confirmed or backward.confirmed)
+        return replace(backward, confirmed=forward.confirmed or bool(after and after.confirmed))
+    if after and not forward.confirmed and _apart_mm(backward, after) < LONGEST_STEP_MM:
+        return replace(backward, confirmed=after.confirmed)
     return None
 
 
@@ -115,6 +116,8 @@ def _usable(sightings: Sightings, result: Result) -> bool:
 def _gather(
     forward: Sightings, backward: Sightings | None, frame: Frame, modes: dict[int, Modes] | None
 ) -> _Hypotheses:
+    if backward and _apart_mm(backward, forward) < AGREEING_MM:
+        forward = replace(forward, confirmed=backward.confirmed)
     ranked = sorted([forward, backward] if backward else [forward], key=_standing, reverse=True)
     shape = len(forward.uv_mm), 2 if modes is None else 2 + MOST_MODES
     uv_mm, scores = np.full((*shape, 2), np.nan), np.full(shape, np.nan)
