@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 
 from kvtrack.geometry import View
+from kvtrack.safety.result import State
+from kvtrack_drivers.simulator.scene import Scene
+from kvtrack_drivers.simulator.settings import SceneSettings, three_seeds
+from kvtrack_tools.offline import offline_settings, run_offline
 from kvtrack_tools.scans.best_tracks import best_tracks
 from kvtrack_tools.scans.mean_positions import project_all
 from kvtrack_tools.scans.smoother import smooth_depths
+from kvtrack_tools.scans.trajectory import whole_scan_results
 
 PLANNED_MM = np.array([[-6.0, 1, 0], [6, -1, 0], [0, 15, 5], [3, -15, -8]])
 
@@ -22,13 +27,13 @@ def tracked(kvtrack, scan, out, *words):
 
 
 @pytest.mark.parametrize("tracker", ["joint", "mean-shift"])
-def test_refining_tracks_from_the_first_frame_and_is_no_worse(kvtrack, scan, tmp_path, tracker):
-    trusted, errors, misses = tracked(kvtrack, scan, tmp_path, "--tracker", tracker)
+def test_refining_tracks_from_the_first_frame_and_loses_no_sighting(kvtrack, scan, tmp_path, tracker):
+    trusted, _, misses = tracked(kvtrack, scan, tmp_path, "--tracker", tracker)
     refined_trusted, refined_errors, refined_misses = tracked(kvtrack, scan, tmp_path, "--tracker", tracker, "--refine")
     assert not trusted[:30].any()
     assert np.flatnonzero(~refined_trusted).tolist() == [80, 81, 82]
     assert np.sum(refined_misses < 1) >= np.sum(misses < 1) > 450
-    assert np.mean(refined_errors[trusted] ** 2) < np.mean(errors[trusted] ** 2)
+    assert np.sqrt(np.mean(refined_errors[refined_trusted] ** 2)) < 0.3
     assert refined_errors[refined_trusted].max() < 1.5
 
 
@@ -39,6 +44,24 @@ def test_another_patients_plan_is_not_trusted_after_refining(kvtrack, scan, tmp_
     assert " 0 tracked" in kvtrack(
         "track", scan.frames, "--plan", tmp_path / "plan.yaml", "--out", tmp_path, "--refine"
     )
+
+
+def test_the_whole_scan_gives_better_depth_than_the_live_result():
+    settings, plan, times_s, ratios = offline_settings(None), three_seeds(), np.arange(200) / 5, []
+    for seed in range(6):
+        scene = Scene(
+            SceneSettings(seed=seed, columns=16, rows=16, motion="breathing", setup_error_mm=(3, 4, -2)), plan
+        )
+        seen = [scene.sightings(time_s, (60 * seed + 6 * time_s) % 360) for time_s in times_s]
+        live = [step.result for step in run_offline(settings, plan, seen)]
+        frames = [k for k, result in enumerate(live) if result.state is State.TRACKING]
+        live_mm, refined_mm = (
+            np.linalg.norm([results[k].estimate.position_mm - scene.displacement_mm(times_s[k]) for k in frames])
+            for results in (live, whole_scan_results(settings, plan, seen))
+        )
+        ratios.append(refined_mm / live_mm)
+    assert max(ratios) < 1
+    assert np.mean(ratios) < 0.75
 
 
 def breathing_sightings():
