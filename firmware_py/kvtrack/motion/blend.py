@@ -28,22 +28,23 @@ SCALE_RATE_PER_S, FIRST_SCALE_FRAMES, FIRST_SCALE_RATE = 0.03, 10, 0.28
 SCALE_RANGE = (1e-3, 1e3)
 CALM_SURPRISE = 0.3
 
-SPACING_MEMORY_S = 2.0
+SPACING_MEMORY_S = 1.0
 """Errors in the markers' spacing last about this long, so frames closer than that say less."""
 USEFUL_SPACING_MM2 = 20.0**2
 
 PAUSE_S = 3.0
 SHIFT_MM2 = 10.0
 LOG_ODDS_AT_PAUSE, LOG_ODDS_ANY_TIME = -3.0, -5.0
-LEAST_JUMP_MM, EVEN_ODDS_JUMP_MM, JUMP_ODDS_POWER = 7.0, 11.0, 8.0
-JUMP_DEPTH_SHARE, MOST_JUMP_DEPTH_MM = 0.2, 5.0
+LEAST_JUMP_MM, EVEN_ODDS_JUMP_MM, JUMP_ODDS_POWER = 7.0, 12.5, 12.0
+JUMP_DEPTH_SHARE, MOST_JUMP_DEPTH_MM = 0.3, 5.0
 SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.075, 0.3
 SPENT_MM2 = 0.3
 """Twins that differ from the members by less have nothing left to say."""
 
-RADIUS_FLOOR_MM2, RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT = 0.04, 4.0, 4.0
-CREDIBLE_SHIFT = 0.2
-"""The probability of a shift at which error95 covers it in full."""
+RADIUS_FLOOR_MM2, RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 0.05, 5.5, 9.0, 1.4
+"""Calibrated on measured motion, whose tails are heavier than a normal distribution's."""
+CREDIBLE_SHIFT = 0.1
+"""Of members and twins, error95 covers the less likely side in full once it has this probability."""
 
 _BLEND = record_type(
     frames=int,
@@ -58,7 +59,6 @@ _BLEND = record_type(
     weight=(MEMBERS,),
     log_likelihood=(LANES,),
     misfit=(LANES,),
-    debug=(8,),
 )
 
 
@@ -96,7 +96,7 @@ def _locate(state: Record, bank: Record, signals: Record, ray: Ray, jump_mm: flo
     state.time_s, state.angle_deg = ray.time_s, ray.seen_from.kv_angle_deg
     across, along = to_room_axes(1.0, 0.0, ray.seen_from), to_room_axes(0.0, 1.0, ray.seen_from)
 
-    roughness = si_signals.follow(signals, ray.si_mm, step_s)
+    roughness = si_signals.follow(signals, ray.si_mm, step_s, jump_mm > LEAST_JUMP_MM)
     bank.signals[BREATHING], bank.signals[CREEPING] = signals.breathing_mm, signals.creeping_mm
     for k in range(len(MEANS_S)):
         bank.signals[FIRST_BAND + k] = ray.si_mm - signals.means_mm[k]
@@ -174,16 +174,9 @@ def _opinion(state: Record, bank: Record, twins: bool) -> _Opinion:
 
 
 @kernel
-def _radius_mm(opinion: _Opinion, depth_mm: float) -> float:
+def _radius_mm(opinion: _Opinion) -> float:
     own_mm2 = RADIUS_PER_VARIANCE * opinion.variance_mm2 + RADIUS_PER_DISAGREEMENT * opinion.disagreement_mm2
-    return widened_mm(math.sqrt(RADIUS_FLOOR_MM2 + own_mm2), abs(opinion.depth_mm - depth_mm))
-
-
-@kernel
-def widened_mm(radius_mm: float, aside_mm: float) -> float:
-    """The 95% radius of a normal distribution about a point `aside_mm` from its mean, to within 3%."""
-    one_sided = 1.645 / 1.96
-    return max(math.hypot(radius_mm, aside_mm), one_sided * radius_mm + aside_mm)
+    return math.sqrt(RADIUS_FLOOR_MM2 + own_mm2)
 
 
 @kernel
@@ -200,15 +193,7 @@ def _conclude(state: Record, bank: Record, shifted: float) -> tuple[float, float
     apart_mm = twins.depth_mm - members.depth_mm
     refuted = state.log_odds < LOG_ODDS_ANY_TIME - 1
     state.spent = refuted or twins.variance_mm2 - members.variance_mm2 + apart_mm**2 < SPENT_MM2
-    depth_mm = members.depth_mm + shifted * apart_mm
-    state.debug[0], state.debug[1], state.debug[2], state.debug[3] = (
-        members.variance_mm2,
-        members.disagreement_mm2,
-        twins.variance_mm2,
-        twins.disagreement_mm2,
-    )
-    state.debug[4], state.debug[5], state.debug[6] = shifted, apart_mm, state.surprise
-    steady_mm, shifted_mm = _radius_mm(members, depth_mm), _radius_mm(twins, depth_mm)
-    if shifted_mm > steady_mm:
-        return depth_mm, steady_mm + min(shifted / CREDIBLE_SHIFT, 1.0) * (shifted_mm - steady_mm)
-    return depth_mm, shifted_mm + min((1 - shifted) / CREDIBLE_SHIFT, 1.0) * (steady_mm - shifted_mm)
+    radius_mm = _radius_mm(members) + min(2 * shifted, 1.0) * (_radius_mm(twins) - _radius_mm(members))
+    underdog = min(shifted, 1 - shifted)
+    radius_mm += RADIUS_PER_SHIFT * min(underdog / CREDIBLE_SHIFT, 1.0) * (1 - underdog) * abs(apart_mm)
+    return members.depth_mm + shifted * apart_mm, radius_mm

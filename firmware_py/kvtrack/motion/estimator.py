@@ -10,7 +10,7 @@ import numpy as np
 from kvtrack.frame import Estimate, Exposure, Sightings
 from kvtrack.geometry import Floats, Vector, View
 from kvtrack.motion.arc import Arc
-from kvtrack.motion.blend import Blend, widened_mm
+from kvtrack.motion.blend import Blend
 from kvtrack.motion.jumps import JumpCheck
 from kvtrack.motion.layout import Fit, Layout
 from kvtrack.motion.prediction import Predictor
@@ -31,6 +31,8 @@ DISAGREEMENT_S = 1.5
 KNOWN_CENTROID_MM2 = 1.0
 ACROSS_95 = 6.0
 """The 95th percentile of χ² with two degrees of freedom."""
+ONE_SIDED = 0.45
+"""How much of blend's radius is needed beyond a position that is far from its own; calibrated."""
 UNKNOWN_DEPTH_MM = 20.0
 
 _PUBLISHED = {
@@ -148,7 +150,7 @@ class MotionEstimator:
         position_mm, depth95_mm = self._expected_mm, self._depth95_mm = self._blend.locate(ray, jump_mm)
         if self._published:
             position_mm = self._published.locate(ray)
-            depth95_mm = widened_mm(depth95_mm, math.dist(position_mm, self._expected_mm))
+            depth95_mm = _widened_mm(depth95_mm, math.dist(position_mm, self._expected_mm))
         predicted_mm = None
         if self._predictor:
             if jump_mm:
@@ -166,3 +168,8 @@ class MotionEstimator:
 
 def _moved(position_mm: Vector, shift_mm: Vector) -> Vector:
     return position_mm[0] + shift_mm[0], position_mm[1] + shift_mm[1], position_mm[2] + shift_mm[2]
+
+
+def _widened_mm(radius_mm: float, aside_mm: float) -> float:
+    """The 95% radius about a point `aside_mm` from the middle of a distribution whose own is `radius_mm`."""
+    return max(math.hypot(radius_mm, aside_mm), ONE_SIDED * radius_mm + aside_mm)

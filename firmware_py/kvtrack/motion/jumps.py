@@ -17,20 +17,23 @@ class Allowance(NamedTuple):
 
 
 STRONG_MATCH = Allowance(floor_mm=3.5, rate_mm_per_s2=40.0, most_mm=15.0, confirm_s=0.0)
-WEAK_MATCH = Allowance(floor_mm=2.0, rate_mm_per_s2=20.0, most_mm=2.0, confirm_s=2.0)
+WEAK_MATCH = Allowance(floor_mm=3.0, rate_mm_per_s2=15.0, most_mm=1.5, confirm_s=2.0)
 WEAK_SHARE = 0.65
 """A match is weak if it scores less than this share of the usual score."""
 SURE_SHARE = 0.85
 """Three markers that agree and score this share of the usual are believed at once, short of a large jump."""
 USUAL_SCORE_FRAMES = 200
 TOP_SPEED_MM_PER_S = 40.0
-LARGE_JUMP_MM, LONGEST_WAIT_S = 12.0, 0.7
+LARGE_JUMP_MM, LONGEST_WAIT_S = 13.0, 0.5
 """The larger a jump, the longer it is doubted."""
 LONGEST_EXTRAPOLATION_S = 0.6
 
 
 class _Suspect(NamedTuple):
+    """A run of doubted frames that agree with each other."""
+
     since_s: float
+    jump_mm: float
     latest: Fit
 
 
@@ -47,35 +50,31 @@ class JumpCheck:
         if last is None:
             self._accept(fit, math.inf)
             return 0.0
-        step_s = fit.ray.time_s - last.ray.time_s
-        miss_mm = math.hypot(fit.moved_across_mm, fit.moved_si_mm)
-        if step_s < LONGEST_EXTRAPOLATION_S:
-            across_mm = fit.moved_across_mm - self._across_mm_per_s * step_s
-            miss_mm = min(miss_mm, math.hypot(across_mm, fit.moved_si_mm - self._si_mm_per_s * step_s))
+        time_s = fit.ray.time_s
+        step_s = time_s - last.ray.time_s
+        miss_mm = self._miss_mm(fit, step_s)
         allowance = WEAK_MATCH if fit.score < WEAK_SHARE * self._usual_score else STRONG_MATCH
-        if miss_mm <= _allowed_mm(allowance, last, fit, error95_mm):
+        if self._suspect and _continues(self._suspect.latest, fit, miss_mm, error95_mm):
+            self._suspect = self._suspect._replace(latest=fit)
+        elif miss_mm <= _allowed_mm(allowance, last, fit, error95_mm):
             self._accept(fit, step_s)
             return 0.0
-        if miss_mm < LARGE_JUMP_MM and fit.as_planned >= 3 and fit.score >= SURE_SHARE * self._usual_score:
+        else:
+            self._suspect = _Suspect(time_s, miss_mm, fit)
+        jump_mm, persisted_s = self._suspect.jump_mm, time_s - self._suspect.since_s
+        sure = jump_mm < LARGE_JUMP_MM and fit.as_planned >= 3 and fit.score >= SURE_SHARE * self._usual_score
+        if sure or persisted_s > max(allowance.confirm_s, LONGEST_WAIT_S * min(jump_mm / LARGE_JUMP_MM, 1) ** 4):
             self._accept(fit, math.inf)
-            return miss_mm
-        persisted_s = self._persisted_s(fit, error95_mm)
-        if persisted_s > allowance.confirm_s and step_s >= LONGEST_WAIT_S * min(miss_mm / LARGE_JUMP_MM, 1) ** 3:
-            self._accept(fit, math.inf)
-            return miss_mm if miss_mm > _allowed_mm(STRONG_MATCH, last, fit, error95_mm) else 0.0
+            return jump_mm
         return None
 
-    def _persisted_s(self, fit: Fit, error95_mm: float) -> float:
-        """For how long the doubted frames have agreed with each other."""
-        since_s = fit.ray.time_s
-        if self._suspect:
-            before = self._suspect.latest
-            apart_mm = math.hypot(fit.moved_across_mm - before.moved_across_mm, fit.moved_si_mm - before.moved_si_mm)
-            travel_mm = TOP_SPEED_MM_PER_S * min(fit.ray.time_s - before.ray.time_s, LONGEST_EXTRAPOLATION_S)
-            if apart_mm <= STRONG_MATCH.floor_mm + travel_mm + _revealed_mm(before, fit, error95_mm):
-                since_s = self._suspect.since_s
-        self._suspect = _Suspect(since_s, fit)
-        return fit.ray.time_s - since_s
+    def _miss_mm(self, fit: Fit, step_s: float) -> float:
+        """From where the target would be had it stopped or carried on, whichever is nearer."""
+        stopped_mm = math.hypot(fit.moved_across_mm, fit.moved_si_mm)
+        if step_s > LONGEST_EXTRAPOLATION_S:
+            return stopped_mm
+        across_mm = fit.moved_across_mm - self._across_mm_per_s * step_s
+        return min(stopped_mm, math.hypot(across_mm, fit.moved_si_mm - self._si_mm_per_s * step_s))
 
     def _accept(self, fit: Fit, step_s: float) -> None:
         self._accepted, self._suspect = fit, None
@@ -88,6 +87,13 @@ class JumpCheck:
 def _revealed_mm(before: Fit, fit: Fit, error95_mm: float) -> float:
     """How much of the depth error the gantry has turned into view."""
     return error95_mm * abs(math.sin(math.radians(fit.ray.seen_from.kv_angle_deg - before.ray.seen_from.kv_angle_deg)))
+
+
+def _continues(suspect: Fit, fit: Fit, miss_mm: float, error95_mm: float) -> bool:
+    """Whether `fit` follows on from a doubted frame, and better than from the last accepted one."""
+    apart_mm = math.hypot(fit.moved_across_mm - suspect.moved_across_mm, fit.moved_si_mm - suspect.moved_si_mm)
+    travel_mm = TOP_SPEED_MM_PER_S * min(fit.ray.time_s - suspect.ray.time_s, LONGEST_EXTRAPOLATION_S)
+    return apart_mm < min(miss_mm, STRONG_MATCH.floor_mm + travel_mm + _revealed_mm(suspect, fit, error95_mm))
 
 
 def _allowed_mm(allowance: Allowance, last: Fit, fit: Fit, error95_mm: float) -> float:

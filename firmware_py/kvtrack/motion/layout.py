@@ -18,7 +18,7 @@ UNPLANNED_OFFSET_MM = 40.0
 SETUP_ROTATION_DEG = 5.0
 ROTATION_GAIN_DEG_PER_MM = 0.2
 FIRST_WOBBLE_DEG = 1.0
-FIRST_NOISE_MM = 0.2
+FIRST_NOISE_MM = 0.3
 LEAST_DEPTH_DOUBT_MM = 5.0
 LEAST_CORRELATION = 0.2
 """A table's sighting with a lower score matched nothing. Our own trackers apply their own thresholds."""
@@ -127,12 +127,12 @@ def _choose(uv_mm: Floats, scores: Floats, least_score: float, active: Floats, u
 
 @kernel
 def _count_as_planned(state: Record, tolerance_mm: float) -> int:
-    count = 0
+    count, allowed_mm = 0, tolerance_mm + layout_filter.strain_mm(state)
     for row in range(0, state.rows, 2):
         first, stray_mm2 = 3 * int(state.marker_of_row[row]), 0.0
         for i in range(first, first + 3):
             stray_mm2 += (state.posterior[OFFSETS + i] - state.planned_mm[i]) ** 2
-        count += state.doubt[row] < math.inf and stray_mm2 <= tolerance_mm**2
+        count += state.doubt[row] < math.inf and stray_mm2 <= allowed_mm**2
     return count
 
 

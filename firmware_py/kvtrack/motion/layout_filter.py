@@ -33,7 +33,7 @@ NOISE_RANGE_MM2 = (0.03**2, 0.8**2)
 WOBBLE_RANGE_RAD2 = (math.radians(0.05) ** 2, math.radians(4.0) ** 2)
 DOUBTFUL_SIGMAS, WRONG_SIGMAS = 2.5, 4.0
 WRONG_MM = 1.5
-STRAIN = 0.1
+STRAIN = 0.06
 """Tissue is not rigid: a marker may stray by this share of the centroid's distance from its mean place."""
 
 LAYOUT = record_type(
@@ -95,6 +95,12 @@ def angles_rad(state: Record) -> Vector:
         values[SETUP + 1] + values[GAIN + 1] * si_mm + values[WOBBLE + 1],
         values[SETUP + 2] + values[GAIN + 2] * si_mm + values[WOBBLE + 2],
     )
+
+
+@kernel
+def strain_mm(state: Record) -> float:
+    excursion = state.excursion_mm[0], state.excursion_mm[1], state.excursion_mm[2]
+    return STRAIN * math.sqrt(dot(excursion, excursion))
 
 
 @kernel
@@ -227,8 +233,7 @@ def _measure_surprise(state: Record, precision: Floats) -> None:
 def solve(state: Record, precision: Floats) -> None:
     """Leaves out wrong markers, weighs down doubtful ones and fills in the posterior."""
     kept = state.rows // 2
-    excursion = state.excursion_mm[0], state.excursion_mm[1], state.excursion_mm[2]
-    wrong_mm = WRONG_MM + STRAIN * math.sqrt(dot(excursion, excursion))
+    wrong_mm = WRONG_MM + 2 * strain_mm(state)  # the marker's own, and that of those it is judged by
     row, sigmas = _worst_row(state, precision)
     while kept > 1 and sigmas > WRONG_SIGMAS and abs(state.weighted[row]) > wrong_mm * precision[row, row]:
         _doubt(state, precision, row, math.inf)

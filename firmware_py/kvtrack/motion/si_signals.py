@@ -32,7 +32,7 @@ SI_SIGNALS = record_type(
 
 
 @kernel
-def follow(signals: Record, si_mm: float, step_s: float) -> float:
+def follow(signals: Record, si_mm: float, step_s: float, jumped: bool) -> float:
     """Takes in one frame. Returns how rough SI has just been, as a multiple of its usual variance."""
     if step_s == 0:
         signals.si_mm = si_mm
@@ -47,7 +47,9 @@ def follow(signals: Record, si_mm: float, step_s: float) -> float:
     means[0] -= math.expm1(-step_s / MEANS_S[0]) * (si_mm - means[0])
     means[1] -= math.expm1(-step_s / MEANS_S[1]) * (si_mm - means[1])
     means[2] += max(share, counted_s / MEANS_S[2]) * (si_mm - means[2])
-    if step_s < GAP_S:
+    if jumped:
+        means[0] = si_mm
+    elif step_s < GAP_S:
         # Once settled, one sudden shift must not pass for breathing.
         most_mm2 = 4 * signals.variance_mm2 + BREATHING_MM2 if signals.watched_s > SETTLING_S else math.inf
         signals.variance_mm2 += share * (min((si_mm - means[1]) ** 2, most_mm2) - signals.variance_mm2)

@@ -20,9 +20,10 @@ from kvtrack.motion.ray import Ray, point_on
 POWER = 0.1
 BLUR_MM = 0.25
 """About a pixel at the isocentre. Without it f has an infinitely sharp peak wherever two rays cross."""
-REACH_MM = 16.0
-SEARCHES = ((REACH_MM, 16), (1.0, 3), (1 / 3, 3))
-"""Half-width and steps to each side: the first search is about the window's middle, each later one about the best."""
+LEAST_REACH_MM, REACH_SPREADS = 0.5, 1.0
+"""The search stays this near the window's middle. Recent rays are nearly parallel, so far off f is led by noise."""
+SEARCH_STEPS = (8, 3, 3)
+"""To each side: the first search spans the reach, each later one the step of the one before."""
 MIDDLE_PRIOR_FRAMES = 0.1
 
 
@@ -33,6 +34,17 @@ class ArbitraryPdf(PublishedMethod):
 
     def _locate(self, ray: Ray) -> Vector:
         return point_on(ray, _most_probable(self._rays, self._filled, self._newest, self._terms))
+
+
+@kernel
+def _horizontal_spread_mm(rays: Rays, count: int, newest: int, depth_mm: float) -> float:
+    """The RMS distance in the LR-AP plane between the rays and a point of the newest."""
+    origins, directions = rays.origin_mm, rays.direction
+    x, z = origins[0, newest] + depth_mm * directions[0, newest], origins[2, newest] + depth_mm * directions[2, newest]
+    total = 0.0
+    for i in range(count):
+        total += ((origins[0, i] - x) * directions[2, i] - (origins[2, i] - z) * directions[0, i]) ** 2
+    return math.sqrt(total / count)
 
 
 @kernel
@@ -51,10 +63,11 @@ def _most_probable(rays: Rays, count: int, newest: int, terms: Floats) -> float:
         weight[i] = 1 / age_s if age_s > 0 else 0.0
         total_square, total_linear = total_square + square[i], total_linear + linear[i]
     best_mm = -total_linear / total_square
-    for half_width_mm, steps in SEARCHES:
-        centre_mm, least = best_mm, math.inf
+    step_mm = LEAST_REACH_MM + REACH_SPREADS * _horizontal_spread_mm(rays, count, newest, best_mm)
+    for steps in SEARCH_STEPS:
+        centre_mm, least, step_mm = best_mm, math.inf, step_mm / steps
         for k in range(2 * steps + 1):
-            depth = centre_mm + (k + 1) // 2 * (-1) ** k * half_width_mm / steps  # outwards, so a tie stays central
+            depth = centre_mm + (k + 1) // 2 * (-1) ** k * step_mm  # outwards, so a tie stays central
             cost = 0.0
             for i in range(count):
                 distance2 = (square[i] * depth + 2 * linear[i]) * depth + constant[i]

@@ -1,12 +1,14 @@
 """The respiratory-phase Kalman filter (Montanaro et al., 2.1.4).
 
-The prediction (x, Σ) is the mean and covariance of the window's tracked positions in the same tenth of the breath. The
-ray corrects it:
+The prediction (x, Σ) is the mean and covariance of the window's tracked positions in the same tenth of the breath. Σ
+also keeps its first value, the covariance over the whole breath. The ray corrects the prediction:
 
     x ← x + K (c − T(x)),      K = Σ Hᵀ (H Σ Hᵀ + R)⁻¹
 
 which is computed here in its equal form  (Σ⁻¹ + Hᵀ R⁻¹ H)⁻¹ Hᵀ R⁻¹,  Hᵀ H being the projection across the ray.
 """
+
+import math
 
 import numpy as np
 
@@ -22,9 +24,10 @@ from kvtrack.motion.records import Record, zeroed
 
 BINS = 10
 PIXEL_MM = 0.388
-SPREAD_FLOOR_MM = 0.4
-"""The filter is fed its own output, so without a floor Σ shrinks along the ray until depth is never corrected."""
-LEARNING_ARC_DEG = 120.0
+SPREAD_FLOOR_MM = 0.8
+"""The filter is fed its own output, so without a floor chance correlations in Σ feed on themselves."""
+LEARNING_S, LEARNING_ARC_DEG = 60.0, 90.0
+"""The paper starts from a one-minute CBCT."""
 STEADYING = 0.3
 """The pull, in frames, of each bin's first position towards that of all bins, and of that towards the plan's."""
 _ALL = -1.0
@@ -36,16 +39,22 @@ class PhaseKalman(PublishedMethod):
         self._path = zeroed(history.HISTORY)
         self._bins = np.zeros(window_frames)
         self._tracked_mm = np.zeros((3, window_frames))
+        self._cycle_mm2 = np.zeros((3, 3))
         self._arc = Arc(LEARNING_ARC_DEG)
+        self._learning_until_s = math.inf
+        self._learning = True
 
     def _locate(self, ray: Ray) -> Vector:
         self._arc.add(ray.seen_from.kv_angle_deg)
+        self._learning_until_s = min(self._learning_until_s, ray.time_s + LEARNING_S)
+        self._learning = ray.time_s < self._learning_until_s or self._arc.needed_deg > 0
         self._bins[self._newest] = _bin_of(self._path, ray)
-        return _correct(self._rays, self._filled, self._newest, self._bins, self._tracked_mm, ray)
+        return _correct(self._rays, self._filled, self._newest, self._bins, self._tracked_mm, self._cycle_mm2, ray)
 
     def refit(self) -> None:
-        if self._arc.needed_deg:
+        if self._learning:
             _triangulate_bins(self._rays, self._filled, self._bins, self._tracked_mm)
+            self._cycle_mm2[:] = np.cov(self._tracked_mm[:, : self._filled], ddof=0)
 
     def shift(self, shift_mm: Vector) -> None:
         super().shift(shift_mm)
@@ -73,7 +82,9 @@ def _add_across(matrix: Floats, rays: Rays, slot: int, weight: float, offset_mm:
 
 
 @kernel
-def _correct(rays: Rays, count: int, newest: int, bins: Floats, tracked_mm: Floats, ray: Ray) -> Vector:
+def _correct(
+    rays: Rays, count: int, newest: int, bins: Floats, tracked_mm: Floats, cycle_mm2: Floats, ray: Ray
+) -> Vector:
     mean, matrix, members = np.zeros(3), np.zeros((3, 3)), 0.0
     for i in range(count):
         # Other bins count for next to nothing, so they stand in only while this one is empty.
@@ -87,7 +98,7 @@ def _correct(rays: Rays, count: int, newest: int, bins: Floats, tracked_mm: Floa
     predicted = mean[0] / members, mean[1] / members, mean[2] / members
     for j in range(3):
         for k in range(3):
-            matrix[j, k] = matrix[j, k] / members - predicted[j] * predicted[k]
+            matrix[j, k] = matrix[j, k] / members - predicted[j] * predicted[k] + cycle_mm2[j, k]
         matrix[j, j] += SPREAD_FLOOR_MM**2 + 1 / members
     invert(matrix, len(matrix))
     noise_mm = PIXEL_MM * ray.seen_from.sad_mm / ray.seen_from.sdd_mm
