@@ -161,6 +161,14 @@ def test_each_new_sub_folder_is_a_new_acquisition(share):
     assert acquisitions == [0, 0, 1]
 
 
+def test_a_new_empty_folder_is_watched_closely_for_its_first_frame(share):
+    share.watch()
+    share.put("img/notes.txt", b"")
+    share.run(0.33)
+    share.put("img/1.xim", xim_file())
+    assert share.angles() == [30]
+
+
 def test_a_folder_among_hundreds_is_found_and_its_stale_frame_refused(share):
     for k in range(400):
         share.put(f"patient_{k}/IMAGES/notes.txt", b"")
@@ -191,7 +199,7 @@ def test_a_share_that_never_updates_folder_times(share):
     share.watch()
     before_s = share.now_s
     share.put("1.xim", xim_file(1), folder_time_moves=False)
-    (first,) = share.run(0.3)
+    (first,) = share.run(1.1)
     assert not isinstance(first.frame, Frame) or first.arrived_s <= before_s
     share.put("2.xim", xim_file(2), folder_time_moves=False)
     assert share.angles() == [32]
@@ -202,8 +210,8 @@ def test_a_listing_that_comes_back_empty_for_a_while_makes_nothing_new(share, mo
     share.watch()
     with monkeypatch.context() as patch:
         patch.setattr(os, "listdir", lambda _: [])
-        assert share.run(0.6) == []
-    assert share.run(0.6) == []
+        assert share.run(1.1) == []
+    assert share.run(1.1) == []
 
 
 def test_another_folder_in_its_place_is_not_watched_as_the_same(share, tmp_path):
@@ -231,11 +239,14 @@ def test_a_growing_xml_gives_the_angle_and_a_late_one_is_a_fault(share):
     assert share.angles(0.5) == []
 
 
-def test_an_earlier_acquisitions_xml_gives_no_angle(share):
+def test_an_earlier_acquisitions_xml_gives_no_angle_unless_it_grows(share):
     share.put("_Frames.xml", frames_xml(xml_entry(1, 10)), age_s=600)
     share.watch("elekta-xvi")
     share.put("00001.8.his", his_bytes(frame()))
     assert share.angles(0.2) == [Fault.MISSING_ANGLE]
+    share.put("_Frames.xml", frames_xml(xml_entry(1, 10), xml_entry(2, 20)), age_s=600)
+    share.put("00002.8.his", his_bytes(frame()))
+    assert share.angles() == [110]
 
 
 def test_the_feed_is_interpolated_to_the_exposure_and_never_held_over(share):

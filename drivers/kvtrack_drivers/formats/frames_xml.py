@@ -1,6 +1,7 @@
 """Elekta XVI's _Frames.xml, whole or still growing: each frame's time, angle and panel position."""
 
 import os
+import time
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ FILE_NAME = "_Frames.xml"
 _MAX_MIB = 128
 _MAX_NESTING = 16
 _OVERLAP_BYTES = 512
+_GROWING_S = 3.0
 _FIELDS = ("Seq", "DeltaMs", "GantryAngle", "Exposed", "UCentre", "VCentre")
 
 
@@ -39,10 +41,12 @@ class FramesXml:
         self._before_end = b""
         self._opening = b""
         self._stamp = (0, 0)
+        self._growing_until_s = 0.0
 
     @property
-    def written_s(self) -> float:
-        return self._stamp[1] / 1e9
+    def written_s(self) -> float | None:
+        """None while it is seen to grow: Windows may not update the time of a file that is still open."""
+        return None if time.monotonic() < self._growing_until_s else self._stamp[1] / 1e9
 
     def refresh(self) -> None:
         with reading(self._path) as file:
@@ -55,6 +59,8 @@ class FramesXml:
             if status.st_size <= self._stamp[0] or file.read(len(self._before_end)) != self._before_end:
                 self._start_afresh()
                 file.seek(0)
+            elif self.entries:
+                self._growing_until_s = time.monotonic() + _GROWING_S
             self._parse(file.read(status.st_size))
             self._stamp = (status.st_size, status.st_mtime_ns)
 

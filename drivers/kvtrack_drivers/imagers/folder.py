@@ -18,7 +18,7 @@ from kvtrack_drivers.imagers.folder_watch import FolderWatch
 from kvtrack_drivers.imagers.live_frames import LiveFrames
 
 # Looks are frequent only while frames come, so that waiting all day costs next to nothing.
-_BUSY_LOOK_S, _IDLE_LOOK_S, _BUSY_FOR_S = 0.001, 0.02, 3.0
+_BUSY_LOOK_S, _IDLE_LOOK_S, _BUSY_FOR_S = 0.001, 0.025, 3.0
 _RETRY_S = 0.5
 
 

@@ -29,7 +29,7 @@ _FINE_TICK_S, _COARSE_TICK_S = 0.02, 2.1
 _QUICK_LISTING_S = 0.001
 _FLOWING_S = 0.5
 # Listing an unchanged folder, in case its share never updates folder times, gets this share of a core.
-_RELISTING_SHARE, _RELISTING_EVERY_S = 0.0002, 0.25
+_RELISTING_SHARE, _RELISTING_EVERY_S = 0.0002, 1.0
 _COUNTER = re.compile(r"^[0-9]+|[0-9]+(?=\.\w+$)")
 
 
@@ -58,6 +58,7 @@ class _Folder:
     nothing_new_s: float = 0.0
     next_name: str = ""
     next_absent_s: float = 0.0
+    last_file_s: float = -_FLOWING_S
     guessed_right_s: float = -_FLOWING_S
     holds_frames: bool = False
     removed: bool = False
@@ -73,23 +74,24 @@ class FolderWatch:
         self._turns: dict[bool, deque[_Folder]] = {False: deque(), True: deque()}
         self._take_stock(self._add(root, None))
         everything = self._turns[False]
-        self._recent = deque(heapq.nlargest(_RECENT_FOLDERS, everything, key=lambda folder: folder.stamp_ns))
+        self._recent = deque(heapq.nlargest(_RECENT_FOLDERS, everything, key=lambda f: (f.stamp_ns, f.depth)))
         self._source = self._recent[0]
         self._turns = {kind: deque(f for f in everything if f.holds_frames == kind) for kind in self._turns}
         for folder in everything:
             if self._source.stamp_ns - folder.stamp_ns > _COARSE_TICK_S * 1e9:
                 folder.trust_stamp_s = 0.0  # its stamp's tick was over before another folder changed
-        self._near_due_s = self._far_due_s = 0.0
+        self._parents_seen_s = self._others_seen_s = 0.0
 
     def look(self) -> list[NewFile]:
         """Always in the folder that the last file came from; less often in those above it, and in the others."""
         now_s = time.monotonic()
-        likely = [self._source]
-        if now_s >= self._near_due_s:
-            self._near_due_s, likely = now_s + _NEAR_EVERY_S, _with_parents(likely)
+        flowing = now_s - self._source.last_file_s < _FLOWING_S
+        if now_s - self._parents_seen_s < (_NEAR_EVERY_S if flowing else _FAR_EVERY_S):
+            return self._look(self._source, relist=True)
+        self._parents_seen_s, likely = now_s, _with_parents(self._source)
         found = [file for folder in likely for file in self._look(folder, relist=True)]
-        if now_s >= self._far_due_s:
-            self._far_due_s = now_s + _FAR_EVERY_S
+        if now_s - self._others_seen_s >= _FAR_EVERY_S:
+            self._others_seen_s = now_s
             found += [file for folder in self._others() if folder not in likely for file in self._look(folder)]
         return found
 
@@ -103,7 +105,7 @@ class FolderWatch:
         for folder in by_turn:
             if not folder.removed:
                 self._turns[folder.holds_frames].append(folder)
-        return [*self._recent, *by_turn]
+        return list(dict.fromkeys([*self._recent, *by_turn]))
 
     def _add(self, path: str, parent: _Folder | None) -> _Folder:
         self._count += 1
@@ -196,7 +198,8 @@ class FolderWatch:
                 break
             found.append(NewFile(path, folder.next_absent_s, status.st_mtime))
             folder.names.add(folder.next_name)
-            folder.next_name, folder.guessed_right_s, self._source = _after(folder.next_name), tried_s, folder
+            folder.last_file_s = folder.guessed_right_s = tried_s
+            folder.next_name, self._source = _after(folder.next_name), folder
         return list(found)
 
     def _new_in(
@@ -215,10 +218,12 @@ class FolderWatch:
         newest = heapq.nlargest(_NEWEST_FILES, filter(self._wanted, added), key=natural_order)
         found = [NewFile(f"{folder.path}/{name}", absent_s, share_time_s) for name in reversed(newest)]
         if newest:
-            folder.holds_frames = True
+            folder.holds_frames, folder.last_file_s = True, folder.listed_s
             folder.next_name, folder.next_absent_s, self._source = _after(newest[0]), folder.listed_s, folder
         for name in sorted((name for name in added if not self._wanted(name)), key=natural_order):
             if child := self._add_child(folder, name):
+                if folder.listed_s - self._source.last_file_s > _FLOWING_S:
+                    self._source = child  # an acquisition is about to start
                 try:
                     found += self._new_in(child, os.stat(child.path), absent_s, share_time_s)
                 except OSError as error:
@@ -232,12 +237,8 @@ class FolderWatch:
                 self._recent.pop()
 
 
-def _with_parents(folders: list[_Folder]) -> list[_Folder]:
-    """Each folder once, and after the one above it."""
-    found: dict[_Folder, None] = {}
-    for folder in folders:
-        found.update(dict.fromkeys([*_with_parents([folder.parent]), folder] if folder.parent else [folder]))
-    return list(found)
+def _with_parents(folder: _Folder) -> list[_Folder]:
+    return [*_with_parents(folder.parent), folder] if folder.parent else [folder]
 
 
 def _after(name: str) -> str:

@@ -29,6 +29,7 @@ def import_plan(
         Position | None, typer.Option(case_sensitive=False, help="Needed if the source does not say.")
     ] = None,
     label: Annotated[str, typer.Option(help="Shown to the operator; never logged or sent.")] = "",
+    breath_hold: Annotated[bool, typer.Option("--breath-hold", help="The patient is treated in breath hold.")] = False,
 ) -> None:
     """Write a plan from DICOM RT files or a KIM centroid file."""
     from kvtrack_tools.commissioning.plan_import import Request, import_plan
@@ -37,4 +38,4 @@ def import_plan(
         {} if length_mm is None else {"length_mm": length_mm}
     )
     position = patient_position.value if patient_position else None
-    print(import_plan(sources, out, Request(marker, roi or [], beam or [], position, label)))
+    print(import_plan(sources, out, Request(marker, roi or [], beam or [], position, label, breath_hold)))
