@@ -1,0 +1,107 @@
+"""The time that a frame takes once it is in memory."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from kvtrack.config import CoreSettings
+from kvtrack.events import Seen
+from kvtrack.geometry import Floats
+from kvtrack.pipeline import Pipeline
+from kvtrack.safety.result import State
+from kvtrack_drivers.outputs import native
+from kvtrack_drivers.outputs.udp import UdpSink
+from kvtrack_drivers.simulator.scene import Scene
+from kvtrack_tools.bench import peers
+from kvtrack_tools.bench.figure import Figure, against_peer
+from kvtrack_tools.bench.workloads import EVERY_SIZE, OBI, Workload, frames, unpaced_site
+from kvtrack_tools.controller import udp_receiver
+from kvtrack_tools.unpaced import UnpacedService
+
+PEER_FRAMES = 400
+TAIL_FRAMES = 2000
+SEARCH_FRAMES = 400
+SETTLE_S = 0.001
+"""Lets the refit and the recorder finish, as they do between real frames."""
+MOST_TAIL = 4.0
+# What sets off every search: a far start, jumps, hidden markers and a blank.
+_UPSETS = [
+    {"kind": "jump", "at_s": 15, "duration_s": 5, "offset_mm": (5, -14, 5)},
+    {"kind": "jump", "at_s": 25, "duration_s": 5, "offset_mm": (0, 50, 0)},
+    {"kind": "all-markers-gone", "at_s": 35, "duration_s": 10},
+    {"kind": "marker-gone", "at_s": 50, "duration_s": 5},
+    {"kind": "blank", "at_s": 60, "duration_s": 3},
+]
+
+
+def against_peers(folder: Path) -> Iterator[Figure]:
+    for workload in EVERY_SIZE:
+        yield from asyncio.run(_in_turn(workload, folder))
+
+
+async def _in_turn(workload: Workload, folder: Path) -> list[Figure]:
+    """Each frame goes to the bare marker stage, to the peer, and to the whole service with a UDP output."""
+    scene, refit, site = workload.scene(), peers.GaussianRefit(), unpaced_site(folder)
+    bare = Pipeline(site, workload.plan)
+    times_s = []
+    with udp_receiver("127.0.0.1", 0) as receiver:
+        sink = UdpSink(*receiver.getsockname(), native.encode)
+        async with UnpacedService(site, scene.vendor, workload.plan, [sink]) as service:
+            for frame in frames(scene, PEER_FRAMES):
+                true_uv_mm = scene.sightings(frame.exposure.time_s, frame.exposure.view.kv_angle_deg).uv_mm
+                matching_s = peers.match_templates_s(frame, true_uv_mm) if peers.HAS_OPENCV else 0.0
+                refit_s = refit.time_s()
+                began_s = time.perf_counter()
+                sightings = bare.find(frame)
+                find_s = time.perf_counter() - began_s
+                bare.update(Seen(sightings))
+                bare.refit()
+                began_s = time.monotonic()
+                message = await service.show(frame)
+                if message.result.state is State.TRACKING:
+                    times_s.append((find_s, matching_s, service.sent_s - began_s, matching_s + refit_s))
+                await asyncio.sleep(SETTLE_S)
+    if len(times_s) < PEER_FRAMES / 2:
+        return [Figure(f"Share of frames not tracked: {workload}", 1 - len(times_s) / PEER_FRAMES, 0.5)]
+    find_s, matching_s, to_send_s, whole_peer_s = map(median, zip(*times_s, strict=True))
+    return [
+        against_peer(f"Marker stage: {workload}", find_s, matching_s or None),
+        against_peer(f"Memory to datagram: {workload}", to_send_s, whole_peer_s if matching_s else None),
+    ]
+
+
+def tails(_: Path) -> Iterator[Figure]:
+    half_budget_ms = CoreSettings().timing.budget_ms / 2
+    for workload in EVERY_SIZE:
+        stages_ms = _stage_times_ms(workload, TAIL_FRAMES)
+        usual_ms, tail_ms = np.percentile(stages_ms.sum(axis=1), [50, 99.9])
+        note = f"{tail_ms:.3f} ms, median {usual_ms:.3f} ms"
+        yield Figure(f"99.9th / median CPU: {workload}", tail_ms / usual_ms, MOST_TAIL, "x", note)
+        upset_ms = _stage_times_ms(workload, SEARCH_FRAMES, faults=_UPSETS, setup_error_mm=(14, -15, 14))
+        yield Figure(f"Worst frame, searches too: {workload}", upset_ms.sum(axis=1).max(), half_budget_ms, "ms")
+        if workload == OBI:
+            for stage, times_ms in zip(("find", "update", "refit"), stages_ms.T, strict=True):
+                note = f"99.9th percentile {np.percentile(times_ms, 99.9):.3f} ms"
+                yield Figure(f"  median {stage}: {workload}", float(np.median(times_ms)), None, "ms", note)
+
+
+def _stage_times_ms(workload: Workload, count: int, **scene: object) -> Floats:
+    """(frames, 3). The work is the same in each pass, so the lesser of two leaves out the host's interruptions."""
+    return np.minimum(*(1000 * np.array(list(_stage_times_s(workload.scene(**scene), count))) for _ in range(2)))
+
+
+def _stage_times_s(scene: Scene, count: int) -> Iterator[Floats]:
+    pipeline, clock = Pipeline(CoreSettings(), scene.plan), time.thread_time
+    pipeline.warm_up()
+    for frame in frames(scene, count):
+        began_s = clock()
+        sightings = pipeline.find(frame)
+        found_s = clock()
+        pipeline.update(Seen(sightings))
+        updated_s = clock()
+        pipeline.refit()
+        yield np.diff([began_s, found_s, updated_s, clock()])

@@ -1,0 +1,42 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Part(StrEnum):
+    FRAME = "frame"
+    TAIL = "tail"
+    FILES = "files"
+    SERVICE = "service"
+    CONSOLE = "console"
+    SOAK = "soak"
+
+
+def command(parts: Annotated[list[Part] | None, typer.Argument(help="All of them by default.")] = None) -> None:
+    """Time this workstation against the targets, side by side with the peers. Exits with 1 if one is missed."""
+    import tempfile
+    from pathlib import Path
+
+    import structlog
+
+    from kvtrack_tools.bench import files, per_frame, process, soak
+
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    benchmarks = {
+        Part.FRAME: per_frame.against_peers,
+        Part.TAIL: per_frame.tails,
+        Part.FILES: files.file_to_datagram,
+        Part.SERVICE: process.service,
+        Part.CONSOLE: process.console,
+        Part.SOAK: soak.soak,
+    }
+    missed = skipped = 0
+    for part in parts or Part:
+        print(f"\n{part}", flush=True)
+        with tempfile.TemporaryDirectory(prefix="kvtrack-bench-") as folder:
+            for figure in benchmarks[part](Path(folder)):
+                print(figure, flush=True)
+                missed, skipped = missed + figure.missed, skipped + (figure.value is None)
+    print(f"\n{missed} missed" + f", {skipped} not measured" * bool(skipped) + ".")
+    raise typer.Exit(bool(missed))
