@@ -58,6 +58,9 @@ class PositionSink(Protocol):
     """For the log."""
 
     def send(self, message: Message) -> None:
-        """Sends at once or raises `OSError`; never blocks and never queues. A failed sink mends itself."""
+        """Sends at once or raises `OSError`; never blocks and never queues. A failed sink mends itself.
+
+        Called from two threads, but never from both at once.
+        """
 
     def close(self) -> None: ...

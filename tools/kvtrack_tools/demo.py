@@ -1,9 +1,7 @@
 """The real service on a simulated breathing patient, judged against the simulator's truth."""
 
 import contextlib
-import subprocess
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +14,7 @@ from kvtrack.geometry import Floats
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
 from kvtrack_drivers.simulator.settings import three_seeds
 from kvtrack_tools.reports.page import AXIS_COLOURS, new_figure
-from kvtrack_tools.rig import KVTRACK, Heard, Rig
+from kvtrack_tools.rig import Heard, Rig
 
 GATE_MM = 3.0
 BLANK_AT_S = 21.0
@@ -54,7 +52,7 @@ def demo(folder: Path, seconds: float, with_console: bool) -> None:
         with terminal.status("Starting the service; the first start compiles its kernels, which takes a minute"):
             running.enter_context(rig)
         if with_console:
-            terminal.print(f"Open the console: {running.enter_context(_console(rig))}")
+            terminal.print(f"Open the console: {running.enter_context(rig.console())}")
         with contextlib.suppress(KeyboardInterrupt):
             _show_progress(rig, seconds, terminal)
     frames = _frames(rig.heard, SimulatedSettings.model_validate(imager))
@@ -64,17 +62,6 @@ def demo(folder: Path, seconds: float, with_console: bool) -> None:
     terminal.print(_summary(frames))
     _plot(frames, folder / "demo.png")
     terminal.print(f"\nPlot:   {folder / 'demo.png'}\nReport: kvtrack report {rig.records()[-1]}")
-
-
-@contextlib.contextmanager
-def _console(rig: Rig) -> Iterator[str]:
-    command = [*KVTRACK, "console", "--site", str(rig.site_file), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as console:
-        try:
-            assert console.stdout is not None
-            yield console.stdout.readline().strip()
-        finally:
-            console.terminate()
 
 
 def _show_progress(rig: Rig, seconds: float, terminal: Console) -> None:

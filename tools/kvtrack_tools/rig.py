@@ -3,6 +3,7 @@
 The demo, simulated QA, the benchmarks and the hardware-in-the-loop tests all stand on this.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -111,6 +112,17 @@ class Rig:
         except subprocess.TimeoutExpired:
             self.process.kill()
             return self.process.wait()
+
+    @contextlib.contextmanager
+    def console(self) -> Iterator[str]:
+        """Runs `kvtrack console` on a free port, and gives its address."""
+        command = [*KVTRACK, "console", "--site", str(self.site_file), "--port", "0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as console:
+            try:
+                assert console.stdout is not None
+                yield console.stdout.readline().strip()
+            finally:
+                console.terminate()
 
     def ask(self, command: str, **arguments: Any) -> dict[str, Any]:
         return call(socket_path(self.site_file), {"command": command, **arguments})

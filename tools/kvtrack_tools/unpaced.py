@@ -26,11 +26,13 @@ class UnpacedService:
         self.vendor = vendor
         self._site, self._plan, self._sinks = site, plan, sinks
         self._answer: asyncio.Future[Message] | None = None
+        self._reply: Message | None = None
         self.sent_s = 0.0
-        """`time.monotonic()` when every other output had the last message."""
+        """`time.monotonic()` when every other output had the last answer."""
 
     async def __aenter__(self) -> Self:
         self.service = Service(self._site, self, [*self._sinks, self])
+        self.service.frames.after_send.append(self._hand_back)
         self._running = asyncio.create_task(self.service.run(self._plan))
         ready = asyncio.create_task(self.service.ready.wait())
         await asyncio.wait([ready, self._running], return_when=asyncio.FIRST_COMPLETED)
@@ -62,10 +64,14 @@ class UnpacedService:
         yield await asyncio.get_running_loop().create_future()
 
     def send(self, message: Message) -> None:
-        self.sent_s, self.last = time.monotonic(), message
-        if self._answer and message.age_s > 0:
-            self._answer.set_result(message)
-            self._answer = None
+        self.last = message
+        if message.age_s > 0:
+            self.sent_s, self._reply = time.monotonic(), message
+
+    def _hand_back(self) -> None:
+        if self._answer and self._reply:
+            self._answer.set_result(self._reply)
+            self._answer = self._reply = None
 
     def close(self) -> None:
         pass

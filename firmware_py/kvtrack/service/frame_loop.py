@@ -1,9 +1,14 @@
-"""The loop's part in each frame: hand it to the worker, and see that a result or a hold goes out in time."""
+"""Sees that each frame is answered exactly once, and in time.
+
+The worker sends a result that is ready within the budget, which saves waking the loop first. The loop owns the timers
+and sends every other hold, so a stuck kernel delays nothing. One lock, never held across a kernel, orders the two.
+"""
 
 import asyncio
 import gc
 import math
 import statistics
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -45,6 +50,7 @@ class _Pending:
     overruled: Fault = NO_FAULT
     """What has gone wrong since the worker took it."""
     answered: bool = False
+    age_s: float = 0.0
 
 
 class FrameLoop:
@@ -52,7 +58,8 @@ class FrameLoop:
         self._loop = asyncio.get_running_loop()
         self._transmitter, self._recorder, self._worker, self._budget_s = transmitter, recorder, worker, budget_s
         self.fraction: Fraction | None = None
-        self.after_send: Callable[[], None] = lambda: None
+        self.after_send: list[Callable[[], None]] = []
+        self._sending = threading.RLock()
         self._in_hand: _Pending | None = None
         self._waiting: _Pending | None = None
         self._untold = NO_FAULT
@@ -84,60 +91,68 @@ class FrameLoop:
             self._worker.submit(partial(self.fraction.consume, Interrupted(fault)), partial(self._told, self.fraction))
 
     def hold(self, faults: Fault, exposure: Exposure | None = None, arrived_s: float | None = None) -> None:
-        if self._stopped:
-            return
         now_s, fraction = time.monotonic(), self.fraction
         faults |= fraction.result.faults & _COUCH_FAULTS if fraction else Fault.NO_PLAN
-        if self._in_hand:
-            self._in_hand.overruled |= faults
+        standing = self._io_faults(now_s)
         if now_s < self._unavailable_until_s:
-            faults |= Fault.IMAGER_UNAVAILABLE
+            standing |= Fault.IMAGER_UNAVAILABLE
         if self._silent:
-            faults |= Fault.FRAMES_STOPPED
+            standing |= Fault.FRAMES_STOPPED
         estimate = fraction.result.estimate if fraction else Estimate()
-        faults |= self._io_faults(now_s)
-        self._transmitter.send(Result(exposure, state_when_lost(estimate), faults, Hold.FAULT, estimate), arrived_s)
+        result = Result(exposure, state_when_lost(estimate), faults | standing, Hold.FAULT, estimate)
+        with self._sending:
+            if self._stopped:
+                return
+            if self._in_hand and not self._in_hand.answered:
+                self._in_hand.overruled |= faults
+            self._transmitter.send(result, arrived_s)
         self._tidy_up()
 
     def stop(self, fault: Fault) -> None:
         """Sends the last hold."""
-        self.hold(fault)
-        self._stopped = True
+        with self._sending:
+            self.hold(fault)
+            self._stopped = True
         self._timer.cancel()
 
     def _accept(self, pending: _Pending) -> None:
+        pending.deadline = self._loop.call_at(pending.arrived_s + self._budget_s, self._miss, pending)
+        pending.fraction.active_s = pending.arrived_s
         if self._in_hand is None:
             self._start(pending)
         else:
             if self._waiting:  # the newest frame wins
                 self._miss(self._waiting)
             self._waiting = pending
-        pending.deadline = self._loop.call_at(pending.arrived_s + self._budget_s, self._miss, pending)
-        pending.fraction.active_s = pending.arrived_s
 
     def _start(self, pending: _Pending) -> None:
-        see = partial(pending.fraction.see, pending.frame, pending.arrived_s, self._io_faults(pending.arrived_s))
-        self._worker.submit(see, self._finish)
         self._in_hand, self._untold = pending, NO_FAULT
+        self._worker.submit(partial(self._process, pending), self._finish)
+
+    def _process(self, pending: _Pending) -> Step:
+        """On the worker."""
+        step = pending.fraction.see(pending.frame, pending.arrived_s, self._io_faults(pending.arrived_s))
+        with self._sending:
+            now_s = time.monotonic()
+            pending.age_s = now_s - pending.arrived_s
+            if pending.age_s <= self._budget_s and not (pending.answered or self._stopped):
+                if io_faults := self._io_faults(now_s):
+                    pending.overruled |= io_faults & ~step.result.faults
+                if pending.fraction is not self.fraction:
+                    pending.overruled |= Fault.NO_PLAN
+                result = step.result.held_for(pending.overruled) if pending.overruled else step.result
+                self._transmitter.send(result, pending.arrived_s)
+                pending.answered = True
+        return step
 
     def _finish(self, step: Step) -> None:
         pending = self._in_hand
-        assert pending is not None
-        now_s, fraction = time.monotonic(), pending.fraction
-        if now_s - pending.arrived_s > self._budget_s:  # the loop itself may have been kept from its timer
-            self._miss(pending)
-        elif not pending.answered and not self._stopped:
-            if io_faults := self._io_faults(now_s):
-                pending.overruled |= io_faults & ~step.result.faults
-            if fraction.ended:
-                pending.overruled |= Fault.NO_PLAN
-            result = step.result.held_for(pending.overruled) if pending.overruled else step.result
-            self._transmitter.send(result, pending.arrived_s)
-            pending.answered = True
-            if pending.deadline:
-                pending.deadline.cancel()
+        assert pending is not None and pending.deadline is not None
+        pending.deadline.cancel()
+        self._miss(pending)  # if it was late, and the loop itself was kept from its timer
+        fraction = pending.fraction
         self._worker.submit(fraction.refit, partial(self._told, fraction))
-        fraction.note(step, pending.frame, pending.overruled, now_s - pending.arrived_s)
+        fraction.note(step, pending.frame, pending.overruled, pending.age_s)
         self._in_hand, waiting, self._waiting = None, self._waiting, None
         if waiting and not waiting.answered:
             self._start(waiting)
@@ -145,9 +160,12 @@ class FrameLoop:
             self._tidy_up()
 
     def _miss(self, pending: _Pending) -> None:
-        if not pending.answered:
+        with self._sending:
+            if pending.answered:
+                return
             pending.answered = True
-            self.interrupt(Fault.MISSED_DEADLINE, pending.frame.exposure, pending.arrived_s)
+            pending.overruled |= Fault.MISSED_DEADLINE
+        self.interrupt(Fault.MISSED_DEADLINE, pending.frame.exposure, pending.arrived_s)
 
     def _told(self, fraction: Fraction, step: Step) -> None:
         fraction.note(step)
@@ -198,6 +216,7 @@ class FrameLoop:
 
     def _tidy_up(self) -> None:
         """Just after a send the next frame is furthest off, so this is when garbage is collected."""
-        self.after_send()
+        for listener in self.after_send:
+            listener()
         if self._in_hand is None and not gc.isenabled() and gc.get_count()[0] > COLLECT_AFTER_OBJECTS:
             gc.collect()

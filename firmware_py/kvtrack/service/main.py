@@ -99,7 +99,7 @@ class Service:
         elif plan:
             await self.desk.begin(plan, restarted=True)
         control = ControlServer(self.desk, self._transmitter)
-        self.frames.after_send = control.publish
+        self.frames.after_send.append(control.publish)
         with contextlib.closing(await control.serve(self._listener)):
             self._spawn(self.desk.expire_idle())
             self._spawn(systemd.feed_watchdog(self._worker.busy_s))

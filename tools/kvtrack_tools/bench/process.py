@@ -64,7 +64,7 @@ def console(folder: Path) -> Iterator[Figure]:
         rig.wait_for(lambda heard: not heard.held_because)
         for _ in range(CONSOLE_ROUNDS):
             latencies_ms[False] += _latencies_ms(rig)
-            with rig.console() as address, _browser(address):
+            with rig.console():
                 latencies_ms[True] += _latencies_ms(rig)
         assert rig.process is not None
         yield Figure("Service memory at its peak", memory_mb(rig.process.pid, "VmHWM"), MOST_MEMORY_MB, "MB")
