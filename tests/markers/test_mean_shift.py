@@ -114,6 +114,14 @@ def test_another_patients_plan_is_never_confirmed():
     assert not any(sightings.confirmed for sightings in found)
 
 
+@pytest.mark.parametrize(("places", "confirmed"), [(APART, True), ([*APART[:2], (6, -9, 3)], False)])
+def test_after_a_pause_only_the_same_patient_stays_confirmed(places, confirmed):
+    finder = finder_of(plan_of(APART))
+    assert follow(finder, scene_of(plan_of(APART)), range(60))[0][-1].confirmed
+    found, _ = follow(finder, scene_of(plan_of(places)), range(720, 730))
+    assert [sightings.confirmed and not sightings.faults for sightings in found] == [confirmed] * 10
+
+
 def test_clicks_reach_beyond_lock_on_and_an_excluded_marker_is_not_reported():
     plan = plan_of(APART)
     scene, finder = scene_of(plan, setup_error_mm=(0, 40, 0), rows=260), finder_of(plan)

@@ -10,6 +10,7 @@ from kvtrack.markers.mean_shift.step import Step
 
 SAME_PLACE_MM = 2.5
 NEARBY_MM = 8.0
+
 FAINT_SHARES = 0.4, 0.6
 """Of the intensity and the significance that the markers last had. A blade's edge is as dark, but matches worse."""
 
@@ -28,7 +29,7 @@ def coincide(fresh: Step, running: Step) -> bool:
     return bool(together.sum() > fresh.seen.sum() / 2)
 
 
-def identify(fresh: Step, running: Step, known: dict[int, MarkerSearch], expected: Floats) -> Identity:
+def identify(fresh: Step, running: Step, known: dict[int, MarkerSearch], expected: Floats, paused: bool) -> Identity:
     """`known` holds the markers as they last looked, and `expected` their pixels at the last 3D estimate."""
     seen, wanted, scale = fresh.seen, len(fresh.searches), fresh.pixels_per_mm
     if coincide(fresh, running):
@@ -39,6 +40,8 @@ def identify(fresh: Step, running: Step, known: dict[int, MarkerSearch], expecte
         if seen[k] and search.significance
     ]
     faint = not shares or (np.median(shares, 0) < FAINT_SHARES).any()
+    if paused and not _lies_as_learned(fresh, running):
+        return Identity.DOUBTFUL if faint else Identity.UNKNOWN
     near = np.hypot(*(fresh.pixels - expected)[seen].mean(0)) < NEARBY_MM * scale
     if near and not running.holds and (not faint or fresh.plain.sum() == wanted):
         return Identity.SAME
@@ -47,3 +50,11 @@ def identify(fresh: Step, running: Step, known: dict[int, MarkerSearch], expecte
     if fresh.plain.sum() >= min(3, max(2, wanted)):
         return Identity.SAME
     return Identity.DOUBTFUL if running.holds else Identity.UNKNOWN
+
+
+def _lies_as_learned(fresh: Step, running: Step) -> bool:
+    """After a pause it may be the next patient who lies there, with the old plan still loaded."""
+    offsets = (fresh.pixels - running.layout)[fresh.seen]
+    agreeing = np.hypot(*(offsets - np.median(offsets, 0)).T) < SAME_PLACE_MM * fresh.pixels_per_mm
+    wanted = len(fresh.searches)
+    return bool(agreeing.sum() >= min(wanted, max(3, wanted // 2 + 1)))

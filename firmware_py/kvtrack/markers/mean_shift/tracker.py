@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Floats, Vector, from_pixel, project, to_pixel
-from kvtrack.markers.confirmation import STRICT, LayoutCheck
+from kvtrack.markers.confirmation import STRICT, USUAL, LayoutCheck
 from kvtrack.markers.lock_on import Lock, lock_on, warm_up_lock_on
 from kvtrack.markers.mean_shift.identity import Identity, coincide, identify
 from kvtrack.markers.mean_shift.modes import MODE, Modes
@@ -41,7 +41,8 @@ class MeanShiftTracker:
         if step.holds:
             self._adopt(frame, step, uv_mm, afresh=step.layout is not running.layout)
         faults = NO_FAULT if step.holds else Fault.LOW_SCORE
-        return Sightings(frame.exposure, uv_mm, step.scores, faults, self._check.confirmed, frame.panel)
+        confirmed, arc_needed_deg = self._check.confirmed, max(0.0, USUAL.arc_deg - self._check.turned_deg)
+        return Sightings(frame.exposure, uv_mm, step.scores, faults, confirmed, frame.panel, arc_needed_deg)
 
     def refit(self) -> None:
         self._propagation.refit()
@@ -92,8 +93,9 @@ class MeanShiftTracker:
             return running
         x, y, z = (self._plan.positions_mm + (expected_mm or 0.0)).T
         expected = np.column_stack(to_pixel(*project(x, y, z, frame.exposure.view), frame.panel))
-        identity = identify(fresh, running, self._searches, expected)
-        worth_waiting = identity is Identity.UNKNOWN and self._propagation.lately_seen(frame.exposure)
+        paused = not self._propagation.lately_seen(frame.exposure)
+        identity = identify(fresh, running, self._searches, expected, paused)
+        worth_waiting = identity is Identity.UNKNOWN and not paused
         if self._check.confirmed and (identity is Identity.DOUBTFUL or worth_waiting):
             return running
         replaces_first_lock = running.holds and not self._check.confirmed and not coincide(fresh, running)
