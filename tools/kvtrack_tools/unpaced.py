@@ -47,7 +47,7 @@ class UnpacedService:
 
     async def show(self, frame: Frame | LostFrame) -> Message:
         """The message that answers the frame."""
-        self._answer = answer = asyncio.get_running_loop().create_future()
+        self._answer = answer = asyncio.Future[Message]()
         self.service.frames.arrive(Arrival(frame, time.monotonic()))
         return await answer
 

@@ -49,7 +49,7 @@ async def _in_turn(workload: Workload, folder: Path) -> list[Figure]:
     bare = Pipeline(site, workload.plan)
     times_s = []
     with udp_receiver("127.0.0.1", 0) as receiver:
-        sink = UdpSink(*receiver.getsockname(), native.encode)
+        sink = UdpSink("127.0.0.1", receiver.getsockname()[1], native.encode)
         async with UnpacedService(site, scene.vendor, workload.plan, [sink]) as service:
             for frame in frames(scene, PEER_FRAMES):
                 true_uv_mm = scene.sightings(frame.exposure.time_s, frame.exposure.view.kv_angle_deg).uv_mm
@@ -91,7 +91,8 @@ def tails(_: Path) -> Iterator[Figure]:
 
 def _stage_times_ms(workload: Workload, count: int, **scene: object) -> Floats:
     """(frames, 3). The work is the same in each pass, so the lesser of two leaves out the host's interruptions."""
-    return np.minimum(*(1000 * np.array(list(_stage_times_s(workload.scene(**scene), count))) for _ in range(2)))
+    passes_s = [list(_stage_times_s(workload.scene(**scene), count)) for _ in range(2)]
+    return np.asarray(1000 * np.min(passes_s, axis=0))
 
 
 def _stage_times_s(scene: Scene, count: int) -> Iterator[Floats]:
