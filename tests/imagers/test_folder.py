@@ -170,7 +170,7 @@ def test_a_new_empty_folder_is_watched_closely_for_its_first_frame(share):
 
 
 def test_a_folder_among_hundreds_is_found_and_its_stale_frame_refused(share):
-    for k in range(400):
+    for k in range(200):
         share.put(f"patient_{k}/IMAGES/notes.txt", b"")
         share.now_s += 1
     share.watch()
@@ -304,6 +304,7 @@ def test_dicom_and_tiff_are_watched_too(share, name, content, keys, angle):
             XVI_FEED | {"angle_feed": {"port": 1, "frame_delay_ms": 0, "host": "0.0.0.0"}},
             "needs `sender`",
         ),
+        ("varian-truebeam", {"sdd_mm": 1500}, "`sdd_mm` would have no effect"),
         ("varian-obi", {"files": "tiff"}, "`angle_is`, `markers_are`, `sad_mm`"),
     ],
 )

@@ -25,6 +25,11 @@ _ALWAYS_NEEDED = {
     "dicom": ("angle_is",),
     "tiff": ("angle_is", "mirror", "markers_are", "sad_mm", "sdd_mm", "pitch_mm", "panel_offset_mm"),
 }
+_NEVER_USED = {
+    "varian-truebeam": ("angle_is", "markers_are", "sad_mm", "sdd_mm", "pitch_mm", "panel_offset_mm"),
+    "varian-obi": ("angle_is", "markers_are"),
+    "elekta-xvi": ("markers_are",),
+}
 
 
 class AngleFeedSettings(Settings):
@@ -57,6 +62,8 @@ class FolderSettings(ImagerSettings, Conventions):
             raise ValueError(f"{kind} frames need {', '.join(unset)}; docs/formats.md says how to choose")
         if self.angle_feed and kind != "elekta-xvi":
             raise ValueError("`angle_feed` is only for elekta-xvi's own files; other frames carry their angle")
+        if unused := [key for key in _NEVER_USED.get(kind, ()) if getattr(self, key) is not None]:
+            raise ValueError(f"`{unused[0]}` would have no effect: {kind} files say that themselves")
         if self.angle_feed and self.panel_offset_mm is None:
             raise ValueError("`angle_feed` needs `panel_offset_mm`, as no _Frames.xml gives the panel's position")
         return self
