@@ -33,6 +33,7 @@ TURNED = Tolerance(arc_deg=90.0, length_mm=1.4, sideways_mm=2.0, rotation_deg=15
 """A target that is set up turned must show that it has kept its shape."""
 STRICT = Tolerance(arc_deg=90.0, length_mm=0.9, sideways_mm=1.3, rotation_deg=2.0, wobble_mm=1.0)
 """For two markers out of three, since a pair agrees far more easily by chance."""
+_ARC_MARGIN_DEG = 3.0  # for the frames at either end
 _MOST_WEIGHT_DEG = 15.0  # of one frame
 _SCALE_ERROR = 0.01  # the target's depth, and so its magnification, is not known here
 
@@ -60,6 +61,15 @@ class LayoutCheck:
         wanted = len(self._planned_mm) - len(self._excluded)
         self.confirmed = sure and _matches_plan(self._pairs, self._planned_mm, wanted)
         return self.confirmed
+
+    @property
+    def arc_needed_deg(self) -> float:
+        """The least further rotation that could confirm the layout."""
+        arcs = (USUAL.arc_deg, STRICT.arc_deg)
+        return (
+            next((arc - self.turned_deg for arc in arcs if arc + _ARC_MARGIN_DEG > self.turned_deg), USUAL.arc_deg)
+            + _ARC_MARGIN_DEG
+        )
 
     def forget(self, marker: int) -> None:
         """Drops what was seen of a marker whose track turned out to be wrong."""

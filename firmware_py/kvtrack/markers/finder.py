@@ -4,6 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector
+from kvtrack.markers.confirmation import USUAL
 from kvtrack.markers.defects import Defects, warm_up_defects
 from kvtrack.markers.image_checks import ImageChecks
 from kvtrack.markers.joint.tracker import JointTracker
@@ -24,6 +25,7 @@ class MarkerFinder:
         self._defects = Defects()
         self._surveyed: Exposure | None = None
         self._confirmed = self._lost = False
+        self._arc_deg = USUAL.arc_deg
 
     def find(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
         """`expected_mm` is the target's last known displacement from the plan. Zeroes the frame's faulty pixels."""
@@ -31,13 +33,17 @@ class MarkerFinder:
         if faults := self._checks.faults(frame, expected_mm):
             count = len(self._planned_mm)
             nowhere, no_scores = np.full((count, 2), np.nan), np.full(count, np.nan)
-            return Sightings(frame.exposure, nowhere, no_scores, faults, self._confirmed, frame.panel)
+            return Sightings(frame.exposure, nowhere, no_scores, faults, self._confirmed, frame.panel, self._arc_deg)
         if self._survey_is_due(frame.exposure):
             self._surveyed = frame.exposure
             self._defects.survey(frame)
             self._defects.blank_out(frame)
         sightings = self._tracker.find(frame, expected_mm)
-        self._confirmed, self._lost = sightings.confirmed, bool(sightings.faults)
+        self._confirmed, self._arc_deg, self._lost = (
+            sightings.confirmed,
+            sightings.arc_needed_deg,
+            bool(sightings.faults),
+        )
         return sightings
 
     def refit(self) -> None:
@@ -53,7 +59,7 @@ class MarkerFinder:
     def relock(self, pixels: Clicks) -> None:
         """Starts again from the operator's clicks in the latest frame, or from the plan if there are none."""
         self._tracker.relock(pixels)
-        self._confirmed = False
+        self._confirmed, self._arc_deg = False, USUAL.arc_deg
 
     def warm_up(self) -> None:
         ImageChecks(self._planned_mm).faults(practice_frame(), None)

@@ -2,45 +2,82 @@
 
 import math
 
+import numpy as np
+
 from kvtrack.frame import Counts, Frame
-from kvtrack.geometry import Floats, Panel, Vector, View, project, to_pixel
+from kvtrack.geometry import Floats, Panel, Vector, View, magnification, project, to_pixel
 from kvtrack.jit import kernel
 from kvtrack.safety.faults import NO_FAULT, Fault
 
 BLANK_COUNT = 14.0
 """A mean count under this is the panel's own noise."""
-SATURATED_SHARE = 0.75
+BLANK_RATIO = 0.04
+"""Under this share of the last usable frame's level, a frame holds no more than that frame's after-image."""
 DROP_RATIO = 0.25
-"""Under this share of the recent level, the panel's after-image of the markers rivals the markers."""
+"""Under this share of the recent level, the after-image of the markers rivals the markers."""
 AFTERIMAGE_S = 0.5
 """The time constant with which a brighter past is forgotten."""
+SATURATED_SHARE = 0.75
 _MARGIN_MM = 15.0
-_GRID = 10
+_GRID = 8
+_PLANNED = (0.0, 0.0, 0.0)
 
 
 class ImageChecks:
     def __init__(self, planned_mm: Floats) -> None:
         self._planned_mm = planned_mm
-        self._fingerprint = -1
-        self._level = 0.0
-        self._time_s = 0.0
+        self._samples = np.full((3, _GRID**2), -1, np.int32)
+        self._usable_level = self._level = self._time_s = 0.0
         self._acquisition = 0
 
     def faults(self, frame: Frame, expected_mm: Vector | None) -> Fault:
-        exposure = frame.exposure
-        box = _target_box(self._planned_mm, expected_mm or (0.0, 0.0, 0.0), exposure.view, frame.panel)
-        level, saturated, fingerprint = _sample(frame.pixels, frame.full_scale, box)
-        repeated, self._fingerprint = fingerprint == self._fingerprint, fingerprint
-        elapsed_s = exposure.time_s - self._time_s if exposure.acquisition == self._acquisition else math.inf
-        recent = self._level * math.exp(-abs(elapsed_s) / AFTERIMAGE_S)
-        self._level, self._time_s, self._acquisition = max(level, recent), exposure.time_s, exposure.acquisition
-        if level < BLANK_COUNT:
-            return Fault.BLANK_IMAGE
+        time_s, view, acquisition = frame.exposure[:3]
+        level, saturated, repeated = _sample(
+            frame.pixels, frame.full_scale, self._planned_mm, expected_mm or _PLANNED, view, frame.panel, self._samples
+        )
+        same_run = acquisition == self._acquisition
+        recent = self._level * math.exp(-abs(time_s - self._time_s) / AFTERIMAGE_S) if same_run else 0.0
+        self._time_s, self._acquisition = time_s, acquisition
         if saturated > SATURATED_SHARE:
+            # A saturated frame leaves an after-image too, but no markers in it.
+            self._level = recent
             return Fault.SATURATED_IMAGE
+        self._level = max(level, recent)
+        dropped = level < DROP_RATIO * recent
+        if level < BLANK_COUNT or (dropped and level < BLANK_RATIO * self._usable_level):
+            return Fault.BLANK_IMAGE
         if repeated:
             return Fault.FROZEN_IMAGE
-        return Fault.EXPOSURE_DROP if level < DROP_RATIO * recent else NO_FAULT
+        if dropped:
+            return Fault.EXPOSURE_DROP
+        self._usable_level = level
+        return NO_FAULT
+
+
+@kernel
+def _sample(
+    pixels: Counts, full_scale: int, planned_mm: Floats, shift_mm: Vector, view: View, panel: Panel, samples: Counts
+) -> tuple[float, float, bool]:
+    """The mean count and the saturated share round the markers, and whether the last frame's samples are unchanged.
+
+    `samples` holds their rows, columns and counts.
+    """
+    height, width = pixels.shape
+    repeated = True
+    for i in range(_GRID**2):
+        row, column = samples[0, i], samples[1, i]
+        repeated = repeated and 0 <= row < height and column < width and pixels[row, column] == samples[2, i]
+    left, top, right, bottom = _target_box(planned_mm, shift_mm, view, panel)
+    total = saturated = 0
+    for i in range(_GRID**2):
+        row = min(max(int(top + (bottom - top) * (i // _GRID + 0.5) / _GRID), 0), height - 1)
+        column = min(max(int(left + (right - left) * (i % _GRID + 0.5) / _GRID), 0), width - 1)
+        count = pixels[row, column]
+        samples[0, i], samples[1, i], samples[2, i] = row, column, count
+        # Stuck pixels are left out of the mean, where one would outweigh all the rest.
+        stuck = count >= 0.99 * full_scale
+        saturated, total = saturated + stuck, total + count * (not stuck)
+    return total / max(_GRID**2 - saturated, 1), saturated / _GRID**2, repeated
 
 
 @kernel
@@ -49,30 +86,9 @@ def _target_box(planned_mm: Floats, shift_mm: Vector, view: View, panel: Panel) 
     left = top = math.inf
     right = bottom = -math.inf
     for k in range(len(planned_mm)):
-        u, v = project(
-            planned_mm[k, 0] + shift_mm[0], planned_mm[k, 1] + shift_mm[1], planned_mm[k, 2] + shift_mm[2], view
-        )
+        x, y, z = planned_mm[k, 0] + shift_mm[0], planned_mm[k, 1] + shift_mm[1], planned_mm[k, 2] + shift_mm[2]
+        u, v = project(x, y, z, view)
         column, row = to_pixel(u, v, panel)
         left, top, right, bottom = min(left, column), min(top, row), max(right, column), max(bottom, row)
-    margin = _MARGIN_MM * view.sdd_mm / view.sad_mm / panel.pitch_mm
+    margin = _MARGIN_MM * magnification(0.0, view) / panel.pitch_mm
     return left - margin, top - margin, right + margin, bottom + margin
-
-
-@kernel
-def _sample(pixels: Counts, full_scale: int, box: tuple[float, float, float, float]) -> tuple[float, float, int]:
-    """The mean count and the saturated share in the box, and a hash of pixels that do not depend on the box."""
-    height, width = pixels.shape
-    total = saturated = fingerprint = 0
-    for down in range(_GRID):
-        row = min(max(int(box[1] + (box[3] - box[1]) * (down + 0.5) / _GRID), 0), height - 1)
-        for across in range(_GRID):
-            column = min(max(int(box[0] + (box[2] - box[0]) * (across + 0.5) / _GRID), 0), width - 1)
-            if pixels[row, column] >= 0.99 * full_scale:
-                saturated += 1
-            else:
-                total += pixels[row, column]
-            fixed = pixels[(2 * down + 1) * height // (2 * _GRID), (2 * across + 1) * width // (2 * _GRID)]
-            fingerprint = (31 * fingerprint + fixed) & (2**56 - 1)
-    # Stuck pixels are left out of the mean, where one would outweigh all the rest.
-    level = total / (_GRID**2 - saturated) if saturated < _GRID**2 else float(full_scale)
-    return level, saturated / _GRID**2, fingerprint

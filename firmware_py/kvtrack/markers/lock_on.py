@@ -55,4 +55,4 @@ def starting_shift(plan: Plan, frame: Frame, expected_mm: Vector | None, clicks:
 
 
 def warm_up_lock_on(plan: Plan) -> None:
-    Follower(plan).warm_up(practice_frame())
+    lock_on(plan, practice_frame())

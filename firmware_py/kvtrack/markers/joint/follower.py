@@ -1,4 +1,4 @@
-"""Runs the joint tracker's kernels on one frame after another."""
+"""Runs the joint tracker's kernel on one frame after another."""
 
 import math
 from collections.abc import Iterable
@@ -7,11 +7,9 @@ import numpy as np
 
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector, turn_deg
-from kvtrack.markers.joint import step
 from kvtrack.markers.joint.axis import have_planned_lengths
-from kvtrack.markers.joint.measure import fit_all
-from kvtrack.markers.joint.shadow import edge_pixels
 from kvtrack.markers.joint.state import new_state
+from kvtrack.markers.joint.step import track_frame
 from kvtrack.markers.tracker import Clicks
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault
@@ -27,16 +25,22 @@ class Follower:
         self._state = new_state(plan)
         self.target, self.tracks = self._state.target[0], self._state.tracks
         self.tracks["excluded"][list(excluded)] = True
+        self.unseen_s = 0.0
+        """For how long the target had not been seen, up to the latest frame."""
         self._last: Exposure | None = None
 
     def start(self, shift_mm: Vector, clicks: Clicks) -> None:
         """The next frames are searched afresh, round this shift from the plan."""
-        self.target.x, self.target.y, self.target.z = shift_mm
-        self.tracks["clicked"] = False
+        self.look_at(shift_mm)
+        self.target.locked, self.target.clicked, self.tracks["clicked"] = False, bool(clicks), False
         for marker, (column, row) in clicks.items():
             track = self.tracks[marker]
             track.clicked, track.click_column, track.click_row = True, column, row
-        step.forget(self._state.target, self.tracks, self._state.axes, self._state.layout)
+
+    def look_at(self, shift_mm: Vector) -> None:
+        """Keeps all that was learned, but expects the target at this shift from the plan."""
+        target = self.target
+        target.x, target.y, target.z = target.mean_x, target.mean_y, target.mean_z = shift_mm
 
     def shift(self, shift_mm: Vector) -> None:
         for axis, move in zip("xyz", shift_mm, strict=True):
@@ -45,34 +49,20 @@ class Follower:
         self.target.reference_y += shift_mm[1]
 
     def follow(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
-        target, tracks, axes, layout, blobs, maps, fit_rows, fit_system = self._state
-        pixels, view, panel = frame.pixels, frame.exposure.view, frame.panel
-        step.predict(
-            target, tracks, axes, layout, view, panel, expected_mm or _UNKNOWN, self._since_last(frame.exposure)
+        exposure, count = frame.exposure, len(self.tracks)
+        uv_mm, scores, since = np.empty((count, 2)), np.empty(count), self._since_last(exposure)
+        reliable, self.unseen_s = track_frame(
+            self._state, frame.pixels, exposure.view, frame.panel, expected_mm or _UNKNOWN, since, uv_mm, scores
         )
-        count = 0
-        if step.look(pixels, target, tracks, layout.table, blobs, maps, view):
-            step.settle(target, tracks, layout, view, panel)
-            fit_all(pixels, tracks, edge_pixels(panel.pitch_mm), fit_rows, fit_system)
-            count = step.learn(target, tracks, axes, layout, view)
-        uv_mm, scores = np.empty((len(tracks), 2)), np.empty(len(tracks))
-        step.report(tracks, count > 0, panel, uv_mm, scores)
-        # One marker out of several in view may be any of them.
-        weak = count == 0 or (count == 1 and self.target.on_panel > 2)
-        return Sightings(frame.exposure, uv_mm, scores, Fault.LOW_SCORE if weak else NO_FAULT, False, panel)
+        return Sightings(exposure, uv_mm, scores, NO_FAULT if reliable else Fault.LOW_SCORE, False, frame.panel)
 
     def has_planned_lengths(self) -> bool:
         return have_planned_lengths(self.tracks, self._state.axes)
 
-    def warm_up(self, frame: Frame) -> None:
-        """Compiles the kernels that a frame with no markers does not reach. Spoils the state."""
-        target, tracks, axes, layout, _, _, fit_rows, fit_system = self._state
-        self.start((0.0, 0.0, 0.0), {})
-        self.follow(frame, None)
-        self.has_planned_lengths()
-        step.settle(target, tracks, layout, frame.exposure.view, frame.panel)
-        fit_all(frame.pixels, tracks, edge_pixels(frame.panel.pitch_mm), fit_rows, fit_system)
-        step.learn(target, tracks, axes, layout, frame.exposure.view)
+    def has_every_marker(self) -> bool:
+        """Whether the latest frame showed each marker that is known and in view."""
+        tracks = self.tracks
+        return bool(tracks["found"].any() and tracks["found"][tracks["on_panel"] & (tracks["seen_deg"] > 0)].all())
 
     def _since_last(self, exposure: Exposure) -> tuple[float, float]:
         """Seconds and degrees."""

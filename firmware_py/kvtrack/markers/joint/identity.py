@@ -97,6 +97,8 @@ def share_out_blobs(tracks: Records) -> None:
                     tracks[j if is_present(first) else i].matched = False
                 elif expected > touching:
                     tracks[j if _off_expected(first) < _off_expected(second) else i].matched = False
+    for k in range(len(tracks)):
+        tracks[k].found = tracks[k].matched  # subject to the gate
 
 
 @kernel

@@ -20,8 +20,6 @@ GAIN = 0.05
 """The usual share of the target's motion by which a marker strays from the others."""
 _NEWCOMER_GATE, _GATE, _FAMILIAR_GATE = 11.0, 16.0, 40.0  # χ² with two degrees of freedom
 _FAMILIAR_S = 0.5
-_DRIFT_MM2_PER_S = 0.1**2
-_TURNING_PER_S = math.radians(0.8) ** 2
 _JITTER_MM2 = 0.12**2
 _SHIFT_MM2 = 3.0**2  # about the step that the blobs agreed on
 _DEPTH_MM2 = 6.0**2
@@ -41,14 +39,6 @@ def forget_marker(layout: Layout, k: int, offset_mm: float) -> None:
 def loosen(covariance: Floats, k: int, variance_mm2: float) -> None:
     for term in range(PER_MARKER * k, PER_MARKER * k + 3):
         covariance[term, term] += variance_mm2
-
-
-@kernel
-def age_layout(covariance: Floats, tracks: Records, elapsed_s: float) -> None:
-    allow_rotation(covariance, tracks, _TURNING_PER_S * elapsed_s)
-    for k in range(len(tracks)):
-        if tracks[k].unseen_s < 30:  # or the gate of a marker that has gone would grow until it took in a clip
-            loosen(covariance, k, _DRIFT_MM2_PER_S * elapsed_s)
 
 
 @kernel
@@ -118,7 +108,7 @@ def _slope(tracks: Records, measurement: int) -> float:
 
 
 @kernel
-def gate(table: Floats, tracks: Records) -> float:
+def gate(layout: Layout, tracks: Records, right: Vector, lever_mm: float) -> float:
     """Takes `found` from each marker that lies too far from where the others put it, and sets every marker's prior.
 
     Returns the mean χ² of those that stay.
@@ -126,7 +116,8 @@ def gate(table: Floats, tracks: Records) -> float:
     Sweeping the table on the found markers leaves −S⁻¹ in their block and S⁻¹ν in their border, which give each one's
     leave-one-out error. The others get their covariance, and their innovation, given the found.
     """
-    border = len(table) - 1
+    fill_table(layout, tracks, right, lever_mm)
+    table, border = layout.table, len(layout.cross)
     for k in range(len(tracks)):
         track = tracks[k]
         across = (track.column - track.expected_column) / track.scale if track.found else 0.0

@@ -11,6 +11,8 @@ from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.identity import is_present
 from kvtrack.markers.joint.shadow import fit_shadow, gather, hidden_share, shade_neighbours
 
+CONTRAST_PER_DARKNESS = 1.5
+"""Roughly: flattening and smoothing leave a blob less dark than the marker."""
 _PASSES = 4
 _LEAST_PIXELS = 20
 _LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
@@ -37,7 +39,7 @@ def start_fits(tracks: Records, locked: bool) -> None:
         track.bow = track.bow if is_present(track) and way > 0 else 0.0
         recognisable = track.usual_contrast > 0 or track.half_axis_mm == 0
         track.fitted = track.unsettled = not track.excluded and (track.matched or recognisable)
-        track.contrast = min(1.5 * track.darkness, 0.9) if track.matched else usual
+        track.contrast = min(CONTRAST_PER_DARKNESS * track.darkness, 0.9) if track.matched else usual
         if is_present(track):
             track.contrast = track.usual_contrast
         # One that has been missing must first show itself in what the others leave unexplained.
@@ -120,7 +122,9 @@ def _mean_usual_contrast(tracks: Records) -> float:
     for k in range(len(tracks)):
         track = tracks[k]
         if track.usual_contrast > 0 or track.matched:
-            total += track.usual_contrast if track.usual_contrast > 0 else min(1.5 * track.darkness, 0.9)
+            total += (
+                track.usual_contrast if track.usual_contrast > 0 else min(CONTRAST_PER_DARKNESS * track.darkness, 0.9)
+            )
             count += 1
     return total / max(count, 1.0)
 

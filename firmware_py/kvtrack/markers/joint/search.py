@@ -4,24 +4,54 @@ import math
 from typing import Any
 
 from kvtrack.frame import Counts
-from kvtrack.geometry import Vector
+from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records, Template, match
 from kvtrack.markers.flatten import Cells, Region, flatten, region_around
+from kvtrack.markers.joint.consensus import agree
+from kvtrack.markers.joint.identity import is_present
 from kvtrack.markers.joint.state import MAP_CELLS, NEAR_BLOBS
 
-NEAR_MM = 7.0, 14.0
-"""How far every frame is searched from the last position, across the beam and along SI."""
-LOCK_ON_MM = 29.0, 29.0
+# How far is searched, across the beam and along SI: from the last position, then round the running mean.
+CLOSE_MM = 3.5, 5.5
+NEAR_MM = 7.0, 15.0
 WIDE_MM = 29.0, 58.0
-"""Round the running mean position."""
+LOCK_ON_MM = 29.0, 29.0
+_CLOSE_EVIDENCE = 10.0  # for each marker, to be content with the closest search
+_MOST_PULL_MM = 5.0
 _LEAST_EVIDENCE = 5.0
 _LEAST_FOR_JUMP = 8.0
 _GAP_S = 1.0
 
 
 @kernel
-def count_on_panel(pixels: Counts, tracks: Records, step: tuple[float, float]) -> int:
+def look(
+    pixels: Counts, target: Any, tracks: Records, table: Floats, blobs: Records, maps: Cells, right: Vector
+) -> bool:
+    """Searches ever further until there is no doubt left. Returns whether the target was found."""
+    present = 0
+    for k in range(len(tracks)):
+        present += is_present(tracks[k])
+        for slot in range(blobs.shape[1]):
+            blobs[k, slot].strength = 0.0
+    # A lone marker's look-alikes are only noticed if the search reaches them.
+    close = target.locked and target.unseen_s < _GAP_S and (present > 1 or target.clearance_mm == math.inf)
+    for stage in range(0 if close else 1, 3):
+        reach = NEAR_MM if stage else CLOSE_MM
+        window = (0.0, 0.0, reach[0], reach[1]) if stage < 2 else _wide_window(target, right)
+        first, last = (0, NEAR_BLOBS) if stage < 2 else (NEAR_BLOBS, blobs.shape[1])
+        for k in range(len(tracks)):
+            _search(pixels, tracks[k], window, maps, blobs[k, first:last])
+        agree(target, tracks, blobs, table, right)
+        target.on_panel = _count_on_panel(pixels, tracks, (target.step_across, target.step_up))
+        enough = stage > 0 or (target.matched >= present and target.evidence > _CLOSE_EVIDENCE * present)
+        if enough and target.locked and is_believable(target) and 2 * target.matched > target.on_panel:
+            break
+    return is_believable(target)
+
+
+@kernel
+def _count_on_panel(pixels: Counts, tracks: Records, step: tuple[float, float]) -> int:
     count = 0
     for k in range(len(tracks)):
         track = tracks[k]
@@ -34,7 +64,7 @@ def count_on_panel(pixels: Counts, tracks: Records, step: tuple[float, float]) -
 
 
 @kernel
-def search(pixels: Counts, track: Any, window: tuple[float, ...], maps: Cells, blobs: Records) -> None:
+def _search(pixels: Counts, track: Any, window: tuple[float, ...], maps: Cells, blobs: Records) -> None:
     """`window` is the centre's step from the expected place, then the reach; each in mm, across and up."""
     binning = max(1, round(track.cell_mm * track.scale))
     template = Template(track.expected_half_column, track.expected_half_row, False)
@@ -52,30 +82,13 @@ def search(pixels: Counts, track: Any, window: tuple[float, ...], maps: Cells, b
 
 
 @kernel
-def wide_window(target: Any, right: Vector) -> tuple[float, float, float, float]:
+def _wide_window(target: Any, right: Vector) -> tuple[float, float, float, float]:
     if not target.locked:
         return 0.0, 0.0, LOCK_ON_MM[0], LOCK_ON_MM[1]
     across = (target.mean_x - target.x) * right[0] + (target.mean_z - target.z) * right[2]
-    # Half way to the running mean, which leaves a whole breath hold's reach from the last position too.
-    up = (
-        min(max((target.mean_y - target.y) / 2, -4.0), 4.0)
-        if abs(target.mean_y - target.y) < 45
-        else target.mean_y - target.y
-    )
+    # The running mean can be anywhere between two breath-hold levels, so the window never leaves the last position far.
+    up = min(max(target.mean_y - target.y, -_MOST_PULL_MM), _MOST_PULL_MM)
     return across, up, WIDE_MM[0], WIDE_MM[1]
-
-
-@kernel
-def clear_wide_blobs(blobs: Records) -> None:
-    for k in range(len(blobs)):
-        for slot in range(NEAR_BLOBS, blobs.shape[1]):
-            blobs[k, slot].strength = 0.0
-
-
-@kernel
-def is_convincing(target: Any) -> bool:
-    """Whether there is no call to look further afield."""
-    return bool(target.locked and is_believable(target) and 2 * target.matched > target.on_panel)
 
 
 @kernel

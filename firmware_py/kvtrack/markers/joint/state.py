@@ -49,7 +49,7 @@ TARGET = _record(
     "unseen_s elapsed_s turn_deg clearance_mm "
     # This frame's best shared step in mm, its log-likelihood ratio, and its lead over any other step.
     "step_across step_up evidence lead rival_mm matched on_panel",
-    "locked near",
+    "clicked locked near",
 )
 """The markers as a whole."""
 
