@@ -15,7 +15,7 @@ from kvtrack.motion import blend_prior, filter_bank, si_signals
 from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND
 from kvtrack.motion.filter_bank import LANES, MEMBERS
 from kvtrack.motion.ray import Ray, point_on
-from kvtrack.motion.records import Record, record_type, zeroed
+from kvtrack.motion.records import Handle, Record, handle, record_type, zeroed
 from kvtrack.motion.si_signals import LONGEST_STEP_S, MEANS_S, RECENT_S
 
 MODEL_NOISE_MM2 = 0.03
@@ -32,7 +32,8 @@ SPACING_MEMORY_S = 1.0
 """Errors in the markers' spacing last about this long, so frames closer than that say less."""
 USEFUL_SPACING_MM2 = 20.0**2
 
-PAUSE_S = 3.0
+PAUSE_S = 8.0
+"""Long enough for someone to move the couch."""
 SHIFT_MM2 = 10.0
 LOG_ODDS_AT_PAUSE, LOG_ODDS_ANY_TIME = -3.0, -5.0
 LEAST_JUMP_MM, EVEN_ODDS_JUMP_MM, JUMP_ODDS_POWER = 7.0, 12.5, 12.0
@@ -75,10 +76,11 @@ class Blend:
         self._state = state = zeroed(_BLEND)
         state.log_prior, state.weight, state.surprise = blend_prior.LOG_PRIOR, 1 / MEMBERS, 1.0
         state.log_odds = LOG_ODDS_ANY_TIME
+        self._handles = handle(state), handle(self._bank), handle(self._signals)
 
     def locate(self, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
         """The position, and how far along the ray from it the target lies 95% of the time."""
-        return _locate(self._state, self._bank, self._signals, ray, jump_mm)
+        return _locate(*self._handles, ray, jump_mm)
 
     def shift(self, shift_mm: Vector) -> None:
         lr, si, ap = shift_mm
@@ -90,7 +92,8 @@ class Blend:
 
 
 @kernel
-def _locate(state: Record, bank: Record, signals: Record, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
+def _locate(blend: Handle, filters: Handle, si: Handle, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
+    state, bank, signals = blend[0], filters[0], si[0]
     step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
     turned_deg = abs(turn_deg(2 * state.angle_deg, 2 * ray.seen_from.kv_angle_deg)) / 2
     state.time_s, state.angle_deg = ray.time_s, ray.seen_from.kv_angle_deg

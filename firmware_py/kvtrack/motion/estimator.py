@@ -12,7 +12,7 @@ from kvtrack.geometry import Floats, Vector, View
 from kvtrack.motion.arc import Arc
 from kvtrack.motion.blend import Blend
 from kvtrack.motion.jumps import JumpCheck
-from kvtrack.motion.layout import Fit, Layout
+from kvtrack.motion.layout import QUORUM, Fit, Layout
 from kvtrack.motion.prediction import Predictor
 from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MotionSettings
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
@@ -22,12 +22,8 @@ if TYPE_CHECKING:
     from kvtrack.motion.published.window import PublishedMethod
 
 LEARNING_ARC_DEG = 45.0
-QUORUM = 3
-"""This many markers, or all of fewer, must lie as planned throughout the learning arc: two can do so by chance."""
-PLAN_TOLERANCE_MM, LATER_PLAN_TOLERANCE_MM = 2.0, 4.0
-"""How far a marker may be from the plan's shape while the plan is being verified, and afterwards."""
-DISAGREEMENT_S = 1.5
-"""The markers' shape is learned afresh once most frames have contradicted it for about this long."""
+DISAGREEMENT_S = 2.0
+"""Once most frames of about this long have contradicted the markers' shape, it is learned and verified afresh."""
 KNOWN_CENTROID_MM2 = 1.0
 ACROSS_95 = 6.0
 """The 95th percentile of χ² with two degrees of freedom."""
@@ -79,8 +75,7 @@ class MotionEstimator:
         if sightings.faults:
             return self._last
         learning = self._arc.needed_deg > 0
-        tolerance_mm = (PLAN_TOLERANCE_MM if learning else LATER_PLAN_TOLERANCE_MM) if self._has_plan else math.inf
-        fit = self._layout.fit(sightings, self._expected_mm, self._depth95_mm / 2, tolerance_mm)
+        fit = self._layout.fit(sightings, self._expected_mm, self._depth95_mm / 2, verified=not learning)
         active = self._layout.active_count
         if fit is None or fit.seen < min(QUORUM, (active + 1) // 2):
             return self._refuse(Fault.TOO_FEW_MARKERS)
@@ -128,9 +123,9 @@ class MotionEstimator:
 
     def warm_up(self) -> None:
         """Compiles every kernel, on a spare estimator."""
-        spare = MotionEstimator(20 * np.eye(3), 3, self._settings)
-        view = View(0.0, 1000.0, 1000.0)
-        spare.update(Sightings(Exposure(0.0, view), 20 * np.eye(3, 2), np.ones(3)))
+        planned_mm, view = 20 * np.eye(4, 3), View(0.0, 1000.0, 1000.0)
+        spare = MotionEstimator(planned_mm, 4, self._settings)
+        spare.update(Sightings(Exposure(0.0, view), planned_mm[:, :2].copy(), np.ones(4)))
         spare.refit()
 
     def _markers_agree(self, fit: Fit, learning: bool) -> bool:
@@ -140,9 +135,8 @@ class MotionEstimator:
         if self._disagreement > 0.5:
             self._disagreement = 0.0
             self._layout.restart()
-            if learning or not self._has_plan:  # a verified plan still vouches for the markers; nothing else does
-                self._arc = Arc(LEARNING_ARC_DEG)
-                self._last = replace(self._last, arc_needed_deg=LEARNING_ARC_DEG, learned=False)
+            self._arc = Arc(LEARNING_ARC_DEG)
+            self._last = replace(self._last, arc_needed_deg=LEARNING_ARC_DEG, learned=False)
         return agree
 
     def _estimate(self, fit: Fit, jump_mm: float) -> Estimate:

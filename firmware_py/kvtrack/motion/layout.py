@@ -10,8 +10,9 @@ from kvtrack.geometry import Floats, Vector, View, to_beam_axes
 from kvtrack.jit import kernel
 from kvtrack.motion import layout_filter
 from kvtrack.motion.layout_filter import ACROSS, DEPTH, GAIN, OFFSETS, SETUP, SI, WOBBLE
+from kvtrack.motion.matrices import dot
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.records import Record, zeroed
+from kvtrack.motion.records import Handle, Record, handle, zeroed
 
 PLAN_ERROR_MM = 0.7
 UNPLANNED_OFFSET_MM = 40.0
@@ -26,6 +27,21 @@ LEAST_LEVER_MM = 7.0
 """With less leverage about some axis, the plan's own half millimetre of error would be 4 degrees or more."""
 RESOLVED_DEG = 3.0
 """A rotation with a larger standard deviation is not reported."""
+
+
+class Tolerance(NamedTuple):
+    """How far the markers may be from the plan's shape and orientation."""
+
+    stray_mm: float
+    rotation_deg: float
+
+
+AS_PLANNED = Tolerance(2.0, 15.0)
+"""Any two triangles of like size match at some rotation, so that is limited too."""
+ONCE_VERIFIED = Tolerance(4.0, 25.0)
+UNPLANNED = Tolerance(math.inf, math.inf)
+QUORUM = 3
+"""This many markers, or all of fewer, must lie as planned throughout the learning arc: two can do so by chance."""
 
 
 class Fit(NamedTuple):
@@ -56,6 +72,7 @@ class Layout:
         """Forgets all that was learned."""
         count = len(self._active)
         self._state = state = zeroed(layout_filter.LAYOUT)
+        self._handle = handle(state)
         state.markers, state.time_s, state.mean_place_mm = count, math.nan, math.nan
         state.noise_mm2, state.wobble_rad2 = FIRST_NOISE_MM**2, math.radians(FIRST_WOBBLE_DEG) ** 2
         size = 3 * count
@@ -75,26 +92,30 @@ class Layout:
         for first, spread_deg in spreads_deg.items():
             state.covariance[first : first + 3, first : first + 3] = math.radians(spread_deg) ** 2 * np.eye(3)
 
-    def fit(self, sightings: Sightings, expected_mm: Vector, doubt_mm: float, tolerance_mm: float) -> Fit | None:
+    def fit(self, sightings: Sightings, expected_mm: Vector, doubt_mm: float, verified: bool) -> Fit | None:
         """None if no marker was seen. `doubt_mm` is how far off in depth `expected_mm` may be."""
         least_score = LEAST_CORRELATION if sightings.panel is None else -math.inf
         uv_mm, exposure, usable = sightings.uv_mm, sightings.exposure, self._usable
         seen, score = _choose(uv_mm, sightings.scores, least_score, self._active, usable)
         if not seen:
             return None
-        state, view = self._state, exposure.view
-        layout_filter.advance(state, exposure.time_s, LEAST_DEPTH_DOUBT_MM**2 + doubt_mm**2)
-        layout_filter.write_equations(state, uv_mm, usable, view, expected_mm)
-        return _conclude(state, self._precision, view, expected_mm, tolerance_mm, score)
+        tolerance = UNPLANNED if self._planned_mm is None else ONCE_VERIFIED if verified else AS_PLANNED
+        _write(self._handle, exposure.time_s, exposure.view, uv_mm, usable, expected_mm, doubt_mm)
+        return _conclude(self._handle, self._precision, exposure.view, expected_mm, tolerance, score)
 
     def learn(self) -> None:
-        """Accepts the frame last fitted."""
-        layout_filter.learn(self._state, self._precision)
+        """Accepts the frame last fitted. A migrated marker is dropped, if a quorum and a majority remain."""
+        layout_filter.learn(self._handle, self._precision)
+        if self._planned_mm is not None and self.active_count > max(QUORUM, len(self._active) // 2 + 1):
+            marker = _migrated(self._handle, self._active)
+            if marker >= 0:
+                self.exclude(marker)
+                self.restart()
 
     def rotation_deg(self, fit: Fit) -> Vector | None:
         if not self._resolves_rotation or fit.seen < 3:
             return None
-        angles_deg, spread_deg = _rotation(self._state)
+        angles_deg, spread_deg = _rotation(self._handle)
         return angles_deg if spread_deg < RESOLVED_DEG else None
 
     def shift(self, shift_mm: Vector) -> None:
@@ -126,21 +147,51 @@ def _choose(uv_mm: Floats, scores: Floats, least_score: float, active: Floats, u
 
 
 @kernel
-def _count_as_planned(state: Record, tolerance_mm: float) -> int:
-    count, allowed_mm = 0, tolerance_mm + layout_filter.strain_mm(state)
-    for row in range(0, state.rows, 2):
-        first, stray_mm2 = 3 * int(state.marker_of_row[row]), 0.0
-        for i in range(first, first + 3):
-            stray_mm2 += (state.posterior[OFFSETS + i] - state.planned_mm[i]) ** 2
-        count += state.doubt[row] < math.inf and stray_mm2 <= allowed_mm**2
+def _write(
+    layout: Handle, time_s: float, view: View, uv_mm: Floats, usable: Floats, expected_mm: Vector, doubt_mm: float
+) -> None:
+    layout_filter.advance(layout[0], time_s, LEAST_DEPTH_DOUBT_MM**2 + doubt_mm**2)
+    layout_filter.write_equations(layout[0], uv_mm, usable, view, expected_mm)
+
+
+@kernel
+def _stray_mm(state: Record, marker: int) -> float:
+    """How far a marker's learned offset is from the plan's, beyond what strain explains."""
+    squared = 0.0
+    for i in range(3 * marker, 3 * marker + 3):
+        squared += (state.posterior[OFFSETS + i] - state.planned_mm[i]) ** 2
+    return math.sqrt(squared) - layout_filter.strain_mm(state)
+
+
+@kernel
+def _migrated(layout: Handle, active: Floats) -> int:
+    """The marker furthest past the tolerance, or −1."""
+    worst, most_mm = -1, AS_PLANNED.stray_mm
+    for marker in range(len(active)):
+        stray_mm = _stray_mm(layout[0], marker)
+        if active[marker] and stray_mm > most_mm:
+            worst, most_mm = marker, stray_mm
+    return worst
+
+
+@kernel
+def _count_as_planned(state: Record, tolerance: Tolerance) -> int:
+    angles = layout_filter.angles_rad(state)
+    count = 0
+    if math.degrees(math.sqrt(dot(angles, angles))) <= tolerance.rotation_deg:
+        for row in range(0, state.rows, 2):
+            count += (
+                state.doubt[row] < math.inf and _stray_mm(state, int(state.marker_of_row[row])) <= tolerance.stray_mm
+            )
     return count
 
 
 @kernel
 def _conclude(
-    state: Record, precision: Floats, view: View, expected_mm: Vector, tolerance_mm: float, score: float
+    layout: Handle, precision: Floats, view: View, expected_mm: Vector, tolerance: Tolerance, score: float
 ) -> Fit:
     """The ray is the centroid's posterior given its depth; the spacing's depth is that posterior less its prior."""
+    state = layout[0]
     layout_filter.weigh_equations(state, precision)
     layout_filter.solve(state, precision)
     covariance = state.posterior_covariance
@@ -163,13 +214,13 @@ def _conclude(
         spacing_depth_mm=last_depth + deeper * spacing_variance / depth_variance,
         spacing_variance_mm2=spacing_variance,
     )
-    return Fit(ray, state.rows // 2, _count_as_planned(state, tolerance_mm), moved_across, moved_si, score)
+    return Fit(ray, state.rows // 2, _count_as_planned(state, tolerance), moved_across, moved_si, score)
 
 
 @kernel
-def _rotation(state: Record) -> tuple[Vector, float]:
+def _rotation(layout: Handle) -> tuple[Vector, float]:
     """The three angles, and the largest standard deviation of their set-up part."""
-    variance = 0.0
+    state, variance = layout[0], 0.0
     for i in range(SETUP, SETUP + 3):
         variance = max(variance, state.posterior_covariance[i, i])
     x, y, z = layout_filter.angles_rad(state)

@@ -15,7 +15,7 @@ import math
 from kvtrack.geometry import Floats, Vector, View, back_project, to_beam_axes, to_room_axes
 from kvtrack.jit import kernel
 from kvtrack.motion.matrices import dot, invert
-from kvtrack.motion.records import Record, record_type
+from kvtrack.motion.records import Handle, Record, record_type
 from kvtrack.plan import MAX_MARKERS
 
 # Where each part starts in the state. The centroid is in beam axes, from the last estimate; angles are in radians.
@@ -271,8 +271,9 @@ def _adapted(variance: float, surprise: float, limits: tuple[float, float]) -> f
 
 
 @kernel
-def learn(state: Record, precision: Floats) -> None:
+def learn(layout: Handle, precision: Floats) -> None:
     """Takes in the newest frame."""
+    state = layout[0]
     size = OFFSETS + 3 * state.markers
     if state.kept > 1:
         state.noise_mm2 = _adapted(state.noise_mm2, state.noise_surprise, NOISE_RANGE_MM2)

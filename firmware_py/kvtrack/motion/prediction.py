@@ -14,7 +14,7 @@ from kvtrack.geometry import Vector
 from kvtrack.jit import kernel
 from kvtrack.motion import history
 from kvtrack.motion.history import LENGTH
-from kvtrack.motion.records import Record, record_type, zeroed
+from kvtrack.motion.records import Handle, Record, handle, record_type, zeroed
 
 LAGS_S = (0.2, 0.4, 0.8, 0.6, 1.0, 1.4, 1.8, 2.4, 3.0)
 PHASED_LAGS = 3
@@ -61,12 +61,13 @@ class Predictor:
         state.horizon_s, state.error_mm2 = horizon_s, 1.0
         state.prior[:_PLAIN], state.prior[_PLAIN:] = PLAIN_PRIOR, PHASED_PRIOR
         state.covariance[:, range(_FEATURES), range(_FEATURES)] = state.prior
+        self._handles = handle(state), handle(self._path)
 
     def predict(self, time_s: float, position_mm: Vector) -> Vector:
-        return _predict(self._state, self._path, time_s, position_mm)
+        return _predict(*self._handles, time_s, position_mm)
 
     def refit(self) -> None:
-        _learn_what_is_due(self._state, self._path)
+        _learn_what_is_due(*self._handles)
 
     def shift(self, shift_mm: Vector) -> None:
         self._path.position_mm += shift_mm
@@ -78,7 +79,8 @@ class Predictor:
 
 
 @kernel
-def _predict(state: Record, path: Record, time_s: float, position_mm: Vector) -> Vector:
+def _predict(predictor: Handle, past: Handle, time_s: float, position_mm: Vector) -> Vector:
+    state, path = predictor[0], past[0]
     step_s = min(time_s - path.time_s[(path.count - 1) % LENGTH], LONGEST_STEP_S) if path.count else LONGEST_STEP_S
     slot = path.count % _WAITING
     history.append(path, time_s, position_mm)
@@ -121,7 +123,8 @@ def _step_mm(state: Record, slot: int, axis: int, now_mm: float, step_s: float) 
 
 
 @kernel
-def _learn_what_is_due(state: Record, path: Record) -> None:
+def _learn_what_is_due(predictor: Handle, past: Handle) -> None:
+    state, path = predictor[0], past[0]
     now_s = path.time_s[(path.count - 1) % LENGTH]
     state.learned = max(state.learned, path.unbroken_from, path.count - _WAITING)
     while state.learned < path.count and path.time_s[state.learned % LENGTH] + state.horizon_s <= now_s + 1e-6:

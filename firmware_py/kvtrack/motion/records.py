@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 Record = Any
+Handle = NDArray[Any]
 
 
 def record_type(**shapes: tuple[int, ...] | type) -> np.dtype[Any]:
@@ -15,3 +17,9 @@ def record_type(**shapes: tuple[int, ...] | type) -> np.dtype[Any]:
 
 def zeroed(layout: np.dtype[Any]) -> Record:
     return np.zeros(1, layout)[0]
+
+
+def handle(record: Record) -> Handle:
+    """The array of one that holds `record`. A kernel is handed that in a tenth of the time that the record takes."""
+    array: Handle = record.base
+    return array
