@@ -201,6 +201,10 @@ class Pipeline:
     def awaiting_resume(self) -> bool:
         return self._supervisor.gate.awaiting_resume
 
+    @property
+    def grace_left_s(self) -> float:
+        return self._supervisor.gate.grace_left_s
+
     def resting(self) -> Resting | None:
         return self._recent.resting()
 

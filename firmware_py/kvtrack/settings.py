@@ -115,6 +115,10 @@ def read_yaml(path: Path) -> Any:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(path, error.strerror or "cannot be read") from None
+    return parse_yaml(content, path)
+
+
+def parse_yaml(content: bytes, path: Path) -> Any:
     if len(content) > MAX_FILE_BYTES:
         raise InputError(path, f"larger than {MAX_FILE_BYTES // 1024} KiB")
     try:

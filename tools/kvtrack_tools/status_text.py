@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from kvtrack.errors import printable
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 
 _DIRECTIONS = (("left", "right"), ("superior", "inferior"), ("anterior", "posterior"))
@@ -28,7 +29,7 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "State", status["state"]
     yield "Mode", status["mode"] + ", SIMULATED input" * status["simulated"]
     if interrupted := status["interrupted"]:
-        yield "Interrupted", f"{_printable(interrupted['label'])}, at {interrupted['stopped']}"
+        yield "Interrupted", f"{printable(interrupted['label']) or 'no label'}, at {interrupted['stopped']}"
         yield "  couch", "had moved " + in_words(interrupted["couch_shifted_mm"], interrupted["patient_position"])
         yield "  to go on", "kvtrack ctl load-plan --interrupted"
     if status["fraction"]:
@@ -37,7 +38,7 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator[tuple[str, str]]:
     lying = fraction["patient_position"]
-    yield "Plan", f"{_printable(fraction['label'])} ({lying})"
+    yield "Plan", f"{printable(fraction['label']) or 'no label'} ({lying})"
     scores = [
         f"{marker}: "
         + ("excluded" if marker in fraction["excluded"] else "unseen" if score is None else f"{score:.2f}")
@@ -56,8 +57,3 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
     if fraction["awaiting_resume"]:
         yield "Resume", "needed: kvtrack ctl resume"
     yield "Record", fraction["record"]
-
-
-def _printable(label: str) -> str:
-    """So that a label cannot steer the terminal or pass for another row."""
-    return "".join(letter if letter.isprintable() else " " for letter in label) or "no label"

@@ -64,6 +64,10 @@ class Gate:
         self._outside_s += time_s - self._permitted_at_s
         return self._outside_s < self.settings.grace_s
 
+    @property
+    def grace_left_s(self) -> float:
+        return max(0.0, self.settings.grace_s - self._outside_s)
+
     def withdraw(self) -> None:
         """Ends the current permit, which grace can then no longer extend."""
         self._permitted_at_s = None
