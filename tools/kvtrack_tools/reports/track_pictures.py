@@ -60,17 +60,18 @@ class Pictures:
         column, row = to_pixel(*project(x, y, z, frame.exposure.view), frame.panel)
         pixels_per_mm = magnification(0.0, frame.exposure.view) / frame.panel.pitch_mm
         rows, columns = frame.pixels.shape
-        side = min(round(2 * self._reach_mm * pixels_per_mm), rows, columns)
-        left, top = int(np.clip(column - side / 2, 0, columns - side)), int(np.clip(row - side / 2, 0, rows - side))
+        side = min(round(2 * self._reach_mm * pixels_per_mm), max(rows, columns))
+        left, top = (int(max(0, min(at - side / 2, size - side))) for at, size in ((column, columns), (row, rows)))
         counts = Image.fromarray(frame.pixels[top : top + side, left : left + side].astype(np.float32))
         shade = np.log(np.asarray(counts.reduce(math.ceil(side / MOST_SIDE))).clip(1))
         return Picture(_jpeg_uri(shade), (left, top), side, pixels_per_mm)
 
 
 def _jpeg_uri(shade: Floats) -> str:
+    """Square: where the panel ends first, the rest is black."""
     ordered = np.sort(shade, axis=None)
     low, high = ordered[len(ordered) // 2000], ordered[-1 - len(ordered) // 200]
     grey = ((shade - low) * (255 / max(high - low, 0.05))).clip(0, 255).astype(np.uint8)
     file = io.BytesIO()
-    Image.fromarray(grey).save(file, "JPEG", quality=JPEG_QUALITY)
+    Image.fromarray(grey).crop((0, 0, max(grey.shape), max(grey.shape))).save(file, "JPEG", quality=JPEG_QUALITY)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
