@@ -1,0 +1,76 @@
+"""Records made unpaced: exact sightings through the real pipeline into the real journal, on a clock of the test's."""
+
+import json
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+
+from kvtrack.config import SiteConfig
+from kvtrack.events import Interrupted, Resumed, Seen
+from kvtrack.frame import Exposure, Sightings
+from kvtrack.geometry import View, project
+from kvtrack.pipeline import Pipeline
+from kvtrack.ports import Run
+from kvtrack.record import JOURNAL, Entry, Record, Timing, line
+from kvtrack.safety.faults import NO_FAULT, Fault
+from kvtrack.safety.result import Hold
+from kvtrack.service.journal import Journal
+from kvtrack_drivers.simulator.settings import three_seeds
+from kvtrack_tools.reports.fraction_timeline import Header
+
+RATE_HZ = 5
+LATENCY_S = 0.002
+
+
+class Recording:
+    def __init__(self, directory, *, simulated=False, continues=None, later_s=0, **plan):
+        self.plan = type(three_seeds()).model_validate(three_seeds().model_dump() | plan)
+        site = SiteConfig(mode="phantom", imager={}, outputs=[{}], record={"directory": Path(directory)})
+        self._pipeline, self._lines = Pipeline(site, self.plan), []
+        self.journal = Journal(self, site, Run(1, "phantom", "elekta", simulated, 0.0), self.plan, continues)
+        self.folder = Path(directory) / self.journal.name
+        header = json.loads(self._lines[0])
+        self.started = Header.model_validate(header).started + timedelta(seconds=later_s)
+        self._lines[0] = line("header", header | {"started": self.started.isoformat()})
+        self.now_s, self._acquisition = 0.0, 0
+        self._noise = np.random.default_rng(1)
+
+    def offer(self, appends, held_bytes=0):
+        self._lines += [append.content for append in appends() if append.path.name == JOURNAL]
+        return True
+
+    def do(self, event, timing=None, overruled=NO_FAULT):
+        result = self._pipeline.update(event)
+        self.journal.add(Entry(self.now_s, event, result, overruled, timing, self._pipeline.take_shift()))
+        return result
+
+    def arc(self, seconds, position_mm=lambda _: (0, 0, 0), *, delay_s=0.0, deg_per_s=6.0, faults=lambda _: NO_FAULT):
+        """One acquisition, whose own clock starts at 0. The operator resumes when asked to."""
+        start_s, self._acquisition = self.now_s, self._acquisition + 1
+        for within_s in np.arange(round(seconds * RATE_HZ)) / RATE_HZ:
+            arrived_s = start_s + within_s
+            view = View(deg_per_s * arrived_s % 360, 1000.0, 1500.0)
+            markers_mm = self.plan.positions_mm + position_mm(arrived_s - delay_s)
+            uv_mm = np.column_stack(project(*markers_mm.T, view)) + self._noise.normal(0, 0.1, (3, 2))
+            seen = Sightings(Exposure(within_s, view, self._acquisition), uv_mm, np.ones(3), faults(arrived_s))
+            self.now_s = arrived_s + LATENCY_S
+            result = self.do(Seen(seen, self.journal.began_s + arrived_s), Timing(1000 * LATENCY_S, 1.2, 0.3))
+            if result.hold is Hold.AWAITING_RESUME:
+                self.do(Resumed())
+        self.now_s = start_s + seconds
+        return self
+
+    def pause(self, seconds):
+        self.do(Interrupted(Fault.FRAMES_STOPPED))
+        self.now_s += seconds
+        return self
+
+    def crash(self):
+        self.folder.mkdir(parents=True)
+        (self.folder / JOURNAL).write_bytes(b"".join(self._lines))
+        return Record(self.folder).folder
+
+    def end(self):
+        self._lines.append(line("end", {"at_s": self.now_s, "reason": "ended by the operator"}))
+        return self.crash()

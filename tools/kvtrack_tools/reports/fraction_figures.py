@@ -1,0 +1,117 @@
+"""What a fraction comes to: its holds, its motion and its time outside the gate."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from kvtrack.geometry import Floats
+from kvtrack.safety.faults import Fault, fault_names
+from kvtrack.safety.result import Hold, advice
+from kvtrack_tools.controller import TIMEOUT_S
+from kvtrack_tools.reports.fraction_timeline import Mask, Timeline
+
+
+class Cause(NamedTuple):
+    name: str
+    words: str
+
+
+SILENCE = Cause("service_silent", "The service sent nothing: it had stopped or was stalled.")
+
+
+class Held(NamedTuple):
+    """From the loss of one permit to the next permit."""
+
+    start_s: float
+    duration_s: float
+    causes_s: Counter[Cause]
+    """How long each cause stood, in the order in which they arose. Faults may overlap."""
+
+
+class Spread(NamedTuple):
+    mean: float
+    sd: float
+    lowest: float
+    p5: float
+    p95: float
+    highest: float
+
+
+class Outside(NamedTuple):
+    seconds: float
+    percent_of_tracked: float
+    permitted_s: float
+    furthest_mm: float
+
+
+def causes(hold: int, faults: int) -> list[Cause]:
+    if hold == Hold.FAULT and not faults:
+        return [SILENCE]
+    names = fault_names(Fault(faults)) or [Hold(hold).name.lower()]
+    return [Cause(name, words) for name, (words, _) in zip(names, advice(Hold(hold), Fault(faults)), strict=False)]
+
+
+def holds(timeline: Timeline) -> list[Held]:
+    rows = timeline.rows
+    changes = np.flatnonzero(np.diff(rows["hold"], prepend=-1) | np.diff(rows["faults"], prepend=-1))
+    stood_s = np.add.reduceat(timeline.lasts_s, changes)
+    found: list[Held] = []
+    was_held = False
+    for (at_s, hold, faults), seconds in zip(rows[["at_s", "hold", "faults"]][changes].tolist(), stood_s, strict=True):
+        if hold != Hold.NONE:
+            held = found.pop() if was_held else Held(at_s, 0.0, Counter())
+            held.causes_s.update(dict.fromkeys(causes(hold, faults), seconds))
+            found.append(held._replace(duration_s=held.duration_s + seconds))
+        was_held = hold != Hold.NONE
+    return found
+
+
+def tracked_s(timeline: Timeline, among: Mask | bool = True) -> float:
+    """A position stands until the next message, but no longer than a controller would trust it."""
+    return float(np.minimum(timeline.lasts_s, TIMEOUT_S)[timeline.tracked & among].sum())
+
+
+def motion(timeline: Timeline, among: Mask) -> dict[str, Spread]:
+    """In the patient's directions. Empty if there is no such frame."""
+    rows = timeline.rows[timeline.tracked & among]
+    position_mm, rotation_deg = rows["position_mm"] * timeline.signs, rows["rotation_deg"] * timeline.signs
+    columns = {
+        "Left + / right − (mm)": position_mm[:, 0],
+        "Superior + / inferior − (mm)": position_mm[:, 1],
+        "Anterior + / posterior − (mm)": position_mm[:, 2],
+        "Distance from plan (mm)": np.linalg.norm(position_mm, axis=1),
+        "Stated error95 (mm)": rows["error95_mm"],
+        **{f"Rotation about {axis} (°)": rotation_deg[:, k] for k, axis in enumerate(("LR", "SI", "AP"))},
+    }
+    return {name: _spread(values) for name, values in columns.items() if np.isfinite(values).any()}
+
+
+def _spread(values: Floats) -> Spread:
+    known = values[np.isfinite(values)]
+    return Spread(known.mean(), known.std(), *np.percentile(known, [0, 5, 95, 100]))
+
+
+def outside_gate(timeline: Timeline) -> dict[str, Outside]:
+    """By the measured position, whichever the gate judges. Empty if nothing was tracked."""
+    whole_s = tracked_s(timeline)
+    if not whole_s:
+        return {}
+    beyond_mm = timeline.beyond_gate_mm(timeline.rows["position_mm"])
+    columns = dict(zip(("LR", "SI", "AP"), beyond_mm.T, strict=True)) | {"Any axis": beyond_mm.max(axis=1)}
+    return {
+        name: Outside(
+            seconds := tracked_s(timeline, column > 0),
+            100 * seconds / whole_s,
+            tracked_s(timeline, (column > 0) & timeline.permitted),
+            column[timeline.tracked].max(initial=0),
+        )
+        for name, column in columns.items()
+    }
+
+
+def latency_ms(timeline: Timeline) -> dict[str, Floats]:
+    """The median, 95th and 99th percentile and the worst of each stage."""
+    timed = timeline.rows[np.isfinite(timeline.rows["latency_ms"])]
+    stages = {"Arrival to send": "latency_ms", "Finding the markers": "find_ms", "Position and gate": "update_ms"}
+    return {name: np.percentile(timed[field], [50, 95, 99, 100]) for name, field in stages.items() if len(timed)}

@@ -1,0 +1,92 @@
+"""A fraction as CSV tables, in the patient's own directions."""
+
+import csv
+import math
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from kvtrack.safety.result import Hold, State
+from kvtrack.tables import as_text
+from kvtrack_tools.reports import fraction_figures
+from kvtrack_tools.reports.fraction_timeline import Timeline
+
+Table = Iterator[list[str | float]]
+
+_DIRECTIONS = ["left_mm", "superior_mm", "anterior_mm"]
+_ROTATIONS = ["about_left_deg", "about_superior_deg", "about_anterior_deg"]
+
+
+def _frames(timeline: Timeline) -> Table:
+    yield [
+        *("time_s", "clock", "kv_angle_deg", "state", "beam_hold", "hold_cause", "in_grace"),
+        *(*_DIRECTIONS, "error95_mm", *_ROTATIONS, "latency_ms"),
+    ]
+    frames = timeline.rows[timeline.rows["is_frame"]]
+    for field in ("position_mm", "rotation_deg", "error95_mm"):  # what was not vouched for was not sent
+        frames[field][frames["state"] != State.TRACKING] = math.nan
+    for field in ("position_mm", "rotation_deg"):
+        frames[field] *= timeline.signs
+    for row in frames:
+        hold = int(row["hold"])
+        cause = " ".join(cause.name for cause in fraction_figures.causes(hold, int(row["faults"])))
+        yield [
+            *_when(timeline, row["at_s"]),
+            *(row["kv_angle_deg"], State(row["state"]).name.lower(), f"{hold != Hold.NONE:d}", cause),
+            f"{bool(row['in_grace']):d}",
+            *(*row["position_mm"], row["error95_mm"], *row["rotation_deg"], row["latency_ms"]),
+        ]
+
+
+def _holds(timeline: Timeline) -> Table:
+    yield ["time_s", "clock", "duration_s", "first_cause", "all_causes"]
+    for held in fraction_figures.holds(timeline):
+        names = [cause.name for cause in held.causes_s]
+        yield [*_when(timeline, held.start_s), held.duration_s, names[0], " ".join(names)]
+
+
+def _shifts(timeline: Timeline) -> Table:
+    yield ["time_s", "clock", *_DIRECTIONS, "source"]
+    for at_s, shift_mm, typed in timeline.shifts:
+        yield [*_when(timeline, at_s), *(timeline.signs * shift_mm), "typed" if typed else "frames"]
+
+
+def _actions(timeline: Timeline) -> Table:
+    yield ["time_s", "clock", "action"]
+    for at_s, words in timeline.actions:
+        yield [*_when(timeline, at_s), words]
+
+
+def _motion(timeline: Timeline) -> Table:
+    yield ["frames", "quantity", *fraction_figures.Spread._fields]
+    for frames, among in (("tracked", timeline.tracked), ("permitted", timeline.permitted)):
+        for quantity, spread in fraction_figures.motion(timeline, among).items():
+            yield [frames, quantity.replace("−", "-").replace("°", "deg"), *spread]
+
+
+TABLES: dict[str, Callable[[Timeline], Table]] = {
+    "frames": _frames,
+    "holds": _holds,
+    "shifts": _shifts,
+    "actions": _actions,
+    "motion": _motion,
+}
+
+
+def write_table(path: Path, name: str, timeline: Timeline) -> None:
+    """Every row says whether it is simulated, so that pooled tables cannot pass for patients' data."""
+    rows = TABLES[name](timeline)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*next(rows), "simulated"])
+        writer.writerows([*map(_cell, row), f"{timeline.simulated:d}"] for row in rows)
+
+
+def _when(timeline: Timeline, at_s: float) -> tuple[float, str]:
+    return at_s, (timeline.started + timedelta(seconds=at_s)).isoformat(timespec="milliseconds")
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return as_text(value)
+    return "" if math.isnan(value) else f"{value:z.3f}"
