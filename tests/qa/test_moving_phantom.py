@@ -1,0 +1,199 @@
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from kvtrack.errors import InputError
+from kvtrack.events import CouchShifted
+from kvtrack_tools.qa.criteria import NAMED
+from kvtrack_tools.qa.dynamic import dynamic_test, interruption_test
+from kvtrack_tools.qa.latency import latency_test
+from reports.recording import LATENCY_S, Recording
+
+DEFAULT, LIVER = NAMED["default"], NAMED["liver"]
+STARTED_S = -7.3
+AWAY_MM = np.array([1.0, 5.0, 4.0])
+
+
+def breathing(time_s):
+    depth = (1 + 0.25 * np.sin(time_s / 2.9)) * np.sin(time_s * np.pi / 4 + np.sin(time_s / 7)) ** 4
+    return depth * np.array([2.5, -10.0, 4.0])
+
+
+def sinusoid(time_s):
+    return np.array([0, 10 * np.sin(time_s * np.pi / 2), 0])
+
+
+def stopping(time_s):
+    return sinusoid(min(time_s, 40))
+
+
+def excursion(time_s):
+    return AWAY_MM * np.interp(time_s, [28, 33], [0, 1])
+
+
+def write_trace(folder, motion, seconds=100):
+    np.savetxt(folder / "trace.txt", [(at_s, *motion(at_s), 0, 0, 0) for at_s in np.arange(0, seconds, 0.1)], "%.4f")
+    return folder / "trace.txt"
+
+
+def played(folder, motion, signs=(1, 1, 1), offset_mm=(0, 0, 0), seconds=50, delay_s=0.0):
+    recording = Recording(folder)
+    recording.arc(seconds, lambda time_s: motion(time_s - STARTED_S) * signs + offset_mm, delay_s=delay_s).end()
+    return recording
+
+
+def names(findings):
+    assert not findings.passed
+    return " | ".join(check.name for check in findings.failures)
+
+
+def test_dynamic_passes_and_finds_the_offset_across_acquisitions(tmp_path):
+    def position_mm(time_s):
+        return breathing(time_s - STARTED_S)
+
+    record = Recording(tmp_path).arc(30, position_mm).pause(11.13).arc(30, position_mm).end()
+    findings = dynamic_test(record, write_trace(tmp_path, breathing), None, DEFAULT)
+    assert findings.passed
+    assert float(findings.facts["Fitted offset"].split()[3]) == pytest.approx(STARTED_S, abs=0.01)
+
+
+@pytest.mark.parametrize("signs", [(-1, 1, 1), (1, -1, 1), (1, 1, -1), (-1, -1, -1)])
+def test_dynamic_fails_a_flipped_axis(tmp_path, signs):
+    findings = dynamic_test(played(tmp_path, breathing, signs).folder, write_trace(tmp_path, breathing), None, LIVER)
+    assert "axis reversed" in names(findings)
+
+
+def test_dynamic_fails_a_2_mm_offset(tmp_path):
+    record = played(tmp_path, breathing, offset_mm=(0, 2, 0)).folder
+    (failure,) = dynamic_test(record, write_trace(tmp_path, breathing), None, DEFAULT).failures
+    assert failure.values == pytest.approx((0, 2, 0), abs=0.3)
+
+
+@pytest.mark.parametrize(("delay_s", "passes"), [(0.2, True), (0.6, False), (4.2, False)])
+def test_dynamic_shows_a_delay_when_the_start_is_known(tmp_path, delay_s, passes):
+    recording = played(tmp_path, breathing, delay_s=delay_s)
+    started = (recording.started + timedelta(seconds=STARTED_S)).time()
+    findings = dynamic_test(recording.folder, write_trace(tmp_path, breathing), started, DEFAULT)
+    assert findings.passed == passes
+    assert findings.sections["Delay"][1].values[0] == pytest.approx(1000 * delay_s, abs=15)
+
+
+def test_a_sinusoid_cannot_hide_a_flipped_axis_behind_half_a_cycle(tmp_path):
+    record = played(tmp_path, sinusoid, (1, -1, 1)).folder
+    findings = dynamic_test(record, write_trace(tmp_path, sinusoid), None, DEFAULT)
+    assert all(check.passed for check in findings.sections["Against the trace"])
+    assert "axis reversed" in names(findings)
+    assert "Other alignments" in names(findings)
+
+
+def test_a_drift_cannot_hide_an_offset_behind_a_shift_in_time(tmp_path):
+    def drift(time_s):
+        return np.array([0, 0.06 * time_s, 0])
+
+    record = played(tmp_path, drift, offset_mm=(0, 2, 0)).folder
+    assert "could hide" in names(dynamic_test(record, write_trace(tmp_path, drift, 200), None, DEFAULT))
+
+
+def test_depth_that_trails_a_move_does_not_pull_the_clock(tmp_path):
+    def against_expectation(time_s):
+        return excursion(time_s) * (2, 1, -1)
+
+    record, trace = played(tmp_path, against_expectation).folder, write_trace(tmp_path, against_expectation)
+    offset = dynamic_test(record, trace, None, DEFAULT).facts["Fitted offset"]
+    assert float(offset.split()[3]) == pytest.approx(STARTED_S, abs=0.1)
+
+
+def test_laps_of_a_looped_trace_are_one_alignment(tmp_path):
+    def looped(time_s):
+        return breathing(time_s % 60) * np.interp(time_s % 60, [0, 2, 58, 60], [0, 1, 1, 0])
+
+    findings = dynamic_test(played(tmp_path, looped).folder, write_trace(tmp_path, looped, 300), None, DEFAULT)
+    assert findings.passed
+    assert "another lap" in findings.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("motion", "record_s", "trace_s", "name"),
+    [
+        (breathing, 0, 100, "Frames compared"),
+        (breathing, 8, 100, "Frames compared"),
+        (breathing, 25, 100, "Time tracked"),
+        (breathing, 50, 20, "within the trace"),
+        (lambda _: np.zeros(3), 50, 100, "true motion"),
+    ],
+)
+def test_dynamic_fails_on_too_little_evidence(tmp_path, motion, record_s, trace_s, name):
+    record, trace = played(tmp_path, motion, seconds=record_s).folder, write_trace(tmp_path, motion, trace_s)
+    assert name in names(dynamic_test(record, trace, None, DEFAULT))
+
+
+def interrupted(folder, typed_mm=-AWAY_MM, moved_mm=-AWAY_MM):
+    recording = Recording(folder).arc(35, lambda time_s: excursion(time_s - STARTED_S)).pause(10)
+    recording.do(CouchShifted(tuple(typed_mm)))
+    record = recording.pause(5).arc(30, lambda _: AWAY_MM + moved_mm).end()
+    return interruption_test(record, write_trace(folder, excursion), None, DEFAULT)
+
+
+def test_interruption_passes(tmp_path):
+    assert interrupted(tmp_path).passed
+
+
+@pytest.mark.parametrize("moved_mm", [AWAY_MM * (-1, -1, 1), (0, 2, 0) - AWAY_MM, np.zeros(3)])
+def test_interruption_fails_a_shift_that_is_flipped_off_or_omitted(tmp_path, moved_mm):
+    assert not interrupted(tmp_path, moved_mm=moved_mm).passed
+
+
+def test_interruption_fails_without_a_hold_or_a_shift(tmp_path):
+    def small(time_s):
+        return breathing(time_s) / 5
+
+    findings = interruption_test(played(tmp_path, small).folder, write_trace(tmp_path, small), None, DEFAULT)
+    assert "leaving the gate" in names(findings)
+    assert "Largest couch shift" in names(findings)
+
+
+def lagging(folder, motion=stopping, criteria=DEFAULT, logged_s=(-10, 60), monotonic=False, known_ms=0, **run):
+    recording = played(folder, motion, **run)
+    began_s = recording.journal.began_s if monotonic else recording.started.timestamp()
+    rows = [f"{began_s + at_s:.3f};{motion(at_s - STARTED_S)[1] + 40:.2f}" for at_s in np.arange(*logged_s, 0.04)]
+    (folder / "log.csv").write_text("Time (s);Position (mm)\n" + "\n".join(rows).replace(".", ","))
+    return latency_test(recording.folder, folder / "log.csv", known_ms, criteria)
+
+
+@pytest.mark.parametrize(
+    ("delay_s", "more", "passes"),
+    [
+        (0.15, {}, True),
+        (0.45, {"monotonic": True}, True),
+        (0.55, {}, False),
+        (0.55, {"criteria": LIVER}, True),
+        (0.45, {"known_ms": 100}, False),
+        (4.15, {}, False),  # a whole cycle more
+        (-0.3, {}, False),
+    ],
+)
+def test_latency_is_measured_and_an_added_delay_fails(tmp_path, delay_s, more, passes):
+    findings = lagging(tmp_path, delay_s=delay_s, **more)
+    lag_ms = findings.sections["Latency"][0].values[0]
+    assert lag_ms == pytest.approx(1000 * (delay_s + LATENCY_S) + more.get("known_ms", 0), abs=3)
+    assert findings.passed == passes
+
+
+@pytest.mark.parametrize(
+    ("run", "name"),
+    [
+        ({"motion": sinusoid, "delay_s": 4.15}, "Other alignments"),
+        ({"signs": (1, -1, 1), "delay_s": 2.15}, "axis reversed"),
+        ({"motion": lambda time_s: stopping(time_s) / 10}, "SD of the reference"),
+        ({"logged_s": (20, 60)}, "Cycles"),
+        ({"logged_s": (-10, 12)}, "Frames within the log"),
+    ],
+)
+def test_latency_fails_when_a_delay_could_hide(tmp_path, run, name):
+    assert name in names(lagging(tmp_path, **run))
+
+
+def test_a_reference_on_another_clock_is_refused(tmp_path):
+    with pytest.raises(InputError, match="does not overlap"):
+        lagging(tmp_path, logged_s=(3600, 3660))

@@ -1,0 +1,201 @@
+import math
+from datetime import datetime, time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kvtrack.errors import InputError, without_patient_id
+from kvtrack_tools import options
+from kvtrack_tools.commissioning.free_name import next_free
+
+if TYPE_CHECKING:
+    from kvtrack_tools.qa.findings import Findings
+    from kvtrack_tools.qa.simulation import Simulation
+
+command = typer.Typer(no_args_is_help=True, help="Phantom tests. Exit status: 0 pass, 1 fail, 2 bad input.")
+
+
+class Lengthways(StrEnum):
+    """Every view shows these moves at once. A move along the kV beam would not show until the gantry had turned."""
+
+    SUPERIOR = "superior"
+    INFERIOR = "inferior"
+
+
+def _a_number(value: float) -> float:
+    if math.isnan(value):
+        raise typer.BadParameter("not a number")
+    return value
+
+
+Record = Annotated[Path | None, typer.Argument(metavar="RECORD", help="The run's folder under record.directory.")]
+Position = Annotated[Path | None, typer.Option(metavar="RECORD", help="The run with the phantom there.")]
+Trace = Annotated[Path | None, typer.Option(metavar="FILE", help="The robot or HexaMotion file that was played.")]
+Started = Annotated[
+    str | None,
+    typer.Option(metavar="HH:MM:SS.sss", help="When the platform started, if logged on the host's clock. Tests delay."),
+]
+ShiftMm = Annotated[float, typer.Option(min=4, max=20, callback=_a_number, help="How far the phantom was moved.")]
+CriteriaName = Annotated[str, typer.Option(metavar="NAME", help="default, liver, or a YAML file of your own.")]
+Simulate = Annotated[bool, typer.Option("--simulate", help="Make the run with the service on a simulated imager.")]
+Site = Annotated[
+    Path | None, typer.Option(metavar="SITE.yaml", help="With --simulate: use its tracking and simulator settings.")
+]
+
+
+class _Test:
+    """What every test does before and after its own analysis."""
+
+    def __init__(self, name: str, criteria: str, out: Path) -> None:
+        from kvtrack_tools.qa.criteria import choose_criteria
+
+        self.criteria = choose_criteria(criteria)
+        self._stem = out / f"qa-{name}-{datetime.now():%Y-%m-%d_%H%M%S}"
+
+    def simulation(self, simulate: bool, site: Path | None, *of_a_real_run: object) -> "Simulation | None":
+        if not simulate:
+            if site:
+                raise InputError("--site", "goes with --simulate; a record holds its own settings")
+            return None
+        if any(of_a_real_run):
+            raise InputError("--simulate", "makes its own run, so give nothing from a real one")
+        from kvtrack_tools.qa.simulation import Simulation
+
+        self._stem = next_free(self._stem)
+        return Simulation(self._stem, site, lambda words: typer.echo(words, err=True))
+
+    def finish(self, findings: "Findings") -> None:
+        from kvtrack_tools.reports.qa import summary, write_qa_report
+
+        page = write_qa_report(findings, self.criteria, self._stem.with_suffix(".html"))
+        print(f"{summary(findings, self.criteria)}\nReport: {without_patient_id(page)}")
+        raise typer.Exit(0 if findings.passed else 1)
+
+
+def _given(path: Path | None, name: str) -> Path:
+    if path is None:
+        raise InputError(name, "needed, unless --simulate is given")
+    return path
+
+
+def _clock(text: str | None) -> time | None:
+    try:
+        return None if text is None else datetime.strptime(text.replace(",", "."), "%H:%M:%S.%f").time()
+    except ValueError:
+        raise InputError("--started", "expected a time with its fraction of a second, such as 14:03:27.250") from None
+
+
+@command.command()
+def static(
+    isocentre: Position = None,
+    left: Position = None,
+    right: Position = None,
+    superior: Position = None,
+    inferior: Position = None,
+    anterior: Position = None,
+    posterior: Position = None,
+    shift_mm: ShiftMm = 5.0,
+    criteria: CriteriaName = "default",
+    simulate: Simulate = False,
+    site: Site = None,
+    out: options.Out = Path(),
+) -> None:
+    """A still phantom at the isocentre, and moved each way along each axis."""
+    from kvtrack_tools.qa.measures import DIRECTIONS
+    from kvtrack_tools.qa.static import static_test
+
+    test = _Test("static", criteria, out)
+    places = zip(DIRECTIONS, (isocentre, left, right, superior, inferior, anterior, posterior), strict=True)
+    records = {place: record for place, record in places if record}
+    if simulation := test.simulation(simulate, site, records):
+        records = simulation.static(shift_mm)
+    _given(next(iter(records.values()), None), "--isocentre and the six directions")
+    test.finish(static_test(records, shift_mm, test.criteria))
+
+
+@command.command()
+def dynamic(
+    record: Record = None,
+    trace: Trace = None,
+    started: Started = None,
+    criteria: CriteriaName = "default",
+    simulate: Simulate = False,
+    site: Site = None,
+    out: options.Out = Path(),
+) -> None:
+    """A moving phantom against the trace that its platform played."""
+    from kvtrack_tools.qa.dynamic import dynamic_test
+
+    test, clock = _Test("dynamic", criteria, out), _clock(started)
+    if simulation := test.simulation(simulate, site, record, started):
+        record, trace, clock = simulation.dynamic(trace)
+    test.finish(dynamic_test(_given(record, "RECORD"), _given(trace, "--trace"), clock, test.criteria))
+
+
+@command.command()
+def interruption(
+    record: Record = None,
+    trace: Trace = None,
+    started: Started = None,
+    criteria: CriteriaName = "default",
+    simulate: Simulate = False,
+    site: Site = None,
+    out: options.Out = Path(),
+) -> None:
+    """The dynamic test across a beam hold and a couch shift."""
+    from kvtrack_tools.qa.dynamic import interruption_test
+
+    test, clock = _Test("interruption", criteria, out), _clock(started)
+    if simulation := test.simulation(simulate, site, record, trace, started):
+        record, trace, clock = simulation.interruption()
+    test.finish(interruption_test(_given(record, "RECORD"), _given(trace, "--trace"), clock, test.criteria))
+
+
+@command.command()
+def latency(
+    record: Record = None,
+    reference: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The platform's position, logged on the host's clock.")
+    ] = None,
+    reference_delay_ms: Annotated[
+        float, typer.Option(min=0, max=1000, callback=_a_number, help="How late the reference itself is known to be.")
+    ] = 0.0,
+    criteria: CriteriaName = "default",
+    simulate: Simulate = False,
+    site: Site = None,
+    out: options.Out = Path(),
+) -> None:
+    """The phase lag on a sinusoid, against a reference on the same clock."""
+    from kvtrack_tools.qa.latency import latency_test
+
+    test = _Test("latency", criteria, out)
+    if simulation := test.simulation(simulate, site, record, reference, reference_delay_ms):
+        record, reference = simulation.latency()
+    record, reference = _given(record, "RECORD"), _given(reference, "--reference")
+    test.finish(latency_test(record, reference, reference_delay_ms, test.criteria))
+
+
+@command.command()
+def daily(
+    record: Record = None,
+    moved: Annotated[
+        Lengthways, typer.Option(case_sensitive=False, help="Which way the phantom was moved.")
+    ] = Lengthways.SUPERIOR,
+    shift_mm: ShiftMm = 5.0,
+    controller_log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="What `kvtrack controller` printed during the run.")
+    ] = None,
+    criteria: CriteriaName = "default",
+    simulate: Simulate = False,
+    site: Site = None,
+    out: options.Out = Path(),
+) -> None:
+    """One minute: a still phantom is moved out of the gate and back, to rehearse a beam hold."""
+    from kvtrack_tools.qa.daily import daily_test
+
+    test = _Test("daily", criteria, out)
+    if simulation := test.simulation(simulate, site, record, controller_log):
+        record, controller_log = simulation.daily(moved, shift_mm)
+    test.finish(daily_test(_given(record, "RECORD"), moved, shift_mm, controller_log, test.criteria))
