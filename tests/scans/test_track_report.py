@@ -1,7 +1,9 @@
 import base64
+import csv
 import io
 import json
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -19,17 +21,29 @@ from kvtrack_tools.reports.track_pictures import EVEN_PICTURES, FAULT_PICTURES, 
 
 
 @pytest.fixture(scope="module")
-def page(kvtrack, scan, tmp_path_factory):
+def out(kvtrack, scan, tmp_path_factory):
     out = tmp_path_factory.mktemp("report")
     kvtrack("track", scan.frames, "--plan", scan.plan, "--out", out)
+    return out
+
+
+@pytest.fixture(scope="module")
+def page(out):
     return (out / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_page_is_whole_and_names_nobody(page):
     text = re.sub(r"base64,[^\"]*", "", page)
     assert text.count('class="chart"') == 7
-    assert re.search(r"exposure_drop</td>.*?<td>81\D", text, re.DOTALL)
     assert not re.search(r"Jane|patient_|\.xim|https?:|\bnan\b", text, re.IGNORECASE)
+
+
+def test_the_fault_table_agrees_with_the_positions(out, page):
+    rows = csv.DictReader((out / "positions.csv").read_text().splitlines())
+    counts = Counter(name for row in rows for name in re.findall(r"\w+", row["fault"]))
+    assert counts.total() >= 3
+    assert {name: int(frames) for name, frames in re.findall(r'<td>(\w+)</td><td class="number">(\d+)', page)} == counts
+    assert re.search(r"<td>81\D", page)
 
 
 def test_the_overlay_marks_lie_on_the_markers(page):
