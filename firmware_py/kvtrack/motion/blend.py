@@ -42,8 +42,10 @@ SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.075, 0.3
 SPENT_MM2 = 0.3
 """Twins that differ from the members by less have nothing left to say."""
 
-RADIUS_FLOOR_MM2, RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 0.05, 5.5, 9.0, 1.4
+RADIUS_FLOOR_MM2, RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 0.02, 5.5, 9.0, 1.4
 """Calibrated on measured motion, whose tails are heavier than a normal distribution's."""
+UNSEEN_DRIFT_MM2_PER_S, REVEALING_DEG = 0.008, 8.0
+"""A target that keeps still across the beam may yet drift along it. This adds to error95², and rotation removes it."""
 CREDIBLE_SHIFT = 0.1
 """Of members and twins, error95 covers the less likely side in full once it has this probability."""
 
@@ -54,6 +56,7 @@ _BLEND = record_type(
     couch_moved=bool,
     spent=bool,
     surprise=float,
+    unseen_mm2=float,
     log_odds=float,  # of the twins against the members
     log_prior=(MEMBERS,),
     evidence=(MEMBERS,),
@@ -97,6 +100,7 @@ def _locate(blend: Handle, filters: Handle, si: Handle, ray: Ray, jump_mm: float
     step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
     turned_deg = abs(turn_deg(2 * state.angle_deg, 2 * ray.seen_from.kv_angle_deg)) / 2
     state.time_s, state.angle_deg = ray.time_s, ray.seen_from.kv_angle_deg
+    state.unseen_mm2 = state.unseen_mm2 * math.exp(-turned_deg / REVEALING_DEG) + UNSEEN_DRIFT_MM2_PER_S * step_s
     across, along = to_room_axes(1.0, 0.0, ray.seen_from), to_room_axes(0.0, 1.0, ray.seen_from)
 
     roughness = si_signals.follow(signals, ray.si_mm, step_s, jump_mm > LEAST_JUMP_MM)
@@ -117,7 +121,7 @@ def _locate(blend: Handle, filters: Handle, si: Handle, ray: Ray, jump_mm: float
         filter_bank.look_along(bank, along)
     state.frames += 1
     depth_mm, radius_mm = _conclude(state, bank, shifted)
-    return point_on(ray, depth_mm), radius_mm
+    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + state.unseen_mm2)
 
 
 @kernel

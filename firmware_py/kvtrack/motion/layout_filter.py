@@ -6,8 +6,7 @@ two equations that are linear in the marker's place:
 
     across + depth u / SDD = u SAD / SDD          Y + depth v / SDD = v SAD / SDD
 
-With S the covariance of their residuals r and W = S⁻¹, the residual of equation i against all the others is
-(W r)_i / W_ii, with variance 1 / W_ii. That is what exposes a wrong sighting.
+Their residuals r have the covariance S = H P Hᵀ + noise, and W = S⁻¹.
 """
 
 import math
@@ -15,6 +14,7 @@ import math
 from kvtrack.geometry import Floats, Vector, View, back_project, to_beam_axes, to_room_axes
 from kvtrack.jit import kernel
 from kvtrack.motion.matrices import dot, invert
+from kvtrack.motion.outliers import leave_out_wrong, weigh_down_doubtful, weigh_residuals
 from kvtrack.motion.records import Handle, Record, record_type
 from kvtrack.plan import MAX_MARKERS
 
@@ -31,8 +31,6 @@ LONGEST_STEP_S = 120.0
 ADAPTATION, MOST_SURPRISE = 0.03, 6.0
 NOISE_RANGE_MM2 = (0.03**2, 0.8**2)
 WOBBLE_RANGE_RAD2 = (math.radians(0.05) ** 2, math.radians(4.0) ** 2)
-DOUBTFUL_SIGMAS, WRONG_SIGMAS = 2.5, 4.0
-WRONG_MM = 1.5
 STRAIN = 0.06
 """Tissue is not rigid: a marker may stray by this share of the centroid's distance from its mean place."""
 
@@ -189,32 +187,6 @@ def weigh_equations(state: Record, precision: Floats) -> None:
 
 
 @kernel
-def _doubt(state: Record, precision: Floats, row: int, variance_mm2: float) -> None:
-    """Adds to one equation's noise, by the Sherman-Morrison formula."""
-    state.doubt[row] = variance_mm2
-    scale = 1 / (precision[row, row] + 1 / variance_mm2)
-    for i in range(state.rows):
-        state.weighted[i] = precision[row, i]
-    for i in range(state.rows):
-        for j in range(state.rows):
-            precision[i, j] -= scale * state.weighted[i] * state.weighted[j]
-
-
-@kernel
-def _worst_row(state: Record, precision: Floats) -> tuple[int, float]:
-    """Fills in W r. Returns the undoubted equation that the others contradict most, and by how many sigmas."""
-    worst, most = 0, 0.0
-    for row in range(state.rows):
-        total = 0.0
-        for other in range(state.rows):
-            total += precision[row, other] * state.residual[other]
-        state.weighted[row] = total
-        if state.doubt[row] == 0 and total * total > most * precision[row, row]:
-            worst, most = row, total * total / precision[row, row]
-    return worst, math.sqrt(most)
-
-
-@kernel
 def _measure_surprise(state: Record, precision: Floats) -> None:
     """The likelihood rises with a variance while more is found along its direction than is expected."""
     found = expected = turn_found = turn_expected = 1e-9
@@ -232,19 +204,11 @@ def _measure_surprise(state: Record, precision: Floats) -> None:
 @kernel
 def solve(state: Record, precision: Floats) -> None:
     """Leaves out wrong markers, weighs down doubtful ones and fills in the posterior."""
-    kept = state.rows // 2
-    wrong_mm = WRONG_MM + 2 * strain_mm(state)  # the marker's own, and that of those it is judged by
-    row, sigmas = _worst_row(state, precision)
-    while kept > 1 and sigmas > WRONG_SIGMAS and abs(state.weighted[row]) > wrong_mm * precision[row, row]:
-        _doubt(state, precision, row, math.inf)
-        _doubt(state, precision, row ^ 1, math.inf)
-        kept -= 1
-        row, sigmas = _worst_row(state, precision)
-    state.kept = kept
+    weigh_residuals(state, precision)
+    state.kept = leave_out_wrong(state, precision, strain_mm(state))
     _measure_surprise(state, precision)
-    while kept > 2 and sigmas > DOUBTFUL_SIGMAS:  # of two, neither can outvote the other
-        _doubt(state, precision, row, ((sigmas / DOUBTFUL_SIGMAS) ** 2 - 1) / precision[row, row] + 1e-9)
-        row, sigmas = _worst_row(state, precision)
+    if state.kept > 2:  # of two, neither can outvote the other
+        weigh_down_doubtful(state, precision)
     for row in range(state.rows):
         for i in range(OFFSETS + 3 * state.markers):
             state.posterior[i] += state.spread[row, i] * state.weighted[row]

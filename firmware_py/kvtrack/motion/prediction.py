@@ -4,8 +4,8 @@
 
 The coefficients of the shortest lags, b and c vary with the phase of the breath, as quadratics in the squashed
 displacement and velocity, so that breathing in and out may differ. Recursive least squares fits them all, with outliers
-weighed down. The step is then shrunk by how far it has lately beaten standing still, which is all that a prostate or a
-held breath calls for.
+weighed down. While the target keeps still the step is dropped, unless it has been coming true: a prostate or a held
+breath is best not predicted.
 """
 
 import math
@@ -28,7 +28,11 @@ USUAL_LAG_S = 0.4
 PLAIN_PRIOR, PHASED_PRIOR = 0.6, 0.15
 """Variances of the coefficients before any frame."""
 DRIFT_PER_FRAME = 1e-5
-MEAN_S, SIZE_S, SKILL_S = 8.0, 20.0, 3.0
+MEAN_S, SIZE_S, SKILL_S = 8.0, 20.0, 1.5
+USELESS_SKILL, FULL_SKILL = 0.3, 0.9
+"""The share of the forecast that has lately come true."""
+STILLNESS_LAGS, STILL_MM, MOVING_SHARE = 6, 0.45, 0.1
+"""The target is still if it has kept this near over the first lags, and moving once this share of its size further."""
 LEAST_SIZE_MM2 = 0.05
 ERROR_FRAMES = 100
 LONGEST_STEP_S = 0.3
@@ -42,8 +46,8 @@ _PREDICTOR = record_type(
     size_mm2=(3,),
     pace_mm2=(3,),
     error_mm2=(3,),
-    agreement_mm2=(3,),  # recent mean of forecast × outcome
-    boldness_mm2=(3,),  # and of forecast²
+    agreement=(3,),  # recent mean of forecast × outcome
+    boldness=(3,),  # and of forecast²
     weights=(3, _FEATURES),
     covariance=(3, _FEATURES, _FEATURES),
     prior=(_FEATURES,),
@@ -117,9 +121,18 @@ def _step_mm(state: Record, slot: int, axis: int, now_mm: float, step_s: float) 
     for k in range(_FEATURES):
         forecast_mm += state.weights[axis, k] * features[k]
     state.forecast_mm[slot, axis] = forecast_mm
-    # The forecast beats standing still only if the outcomes have been at least half of it.
-    skill = state.agreement_mm2[axis] / (state.boldness_mm2[axis] + LEAST_SKILL_MM2)
-    return float(forecast_mm * min(max(2 * skill - 0.5, 0.0), 1.0))
+    return float(forecast_mm * _trust(state, slot, axis, size_mm))
+
+
+@kernel
+def _trust(state: Record, slot: int, axis: int, size_mm: float) -> float:
+    """1 while the target is on the move or the forecasts have been coming true, falling to 0 when neither holds."""
+    moved_mm = 0.0
+    for k in range(STILLNESS_LAGS):
+        moved_mm = max(moved_mm, abs(state.features[slot, axis, k]) * LAGS_S[k] / USUAL_LAG_S)
+    moving = (moved_mm - STILL_MM) / (MOVING_SHARE * size_mm)
+    skill = state.agreement[axis] / (state.boldness[axis] + LEAST_SKILL_MM2)
+    return float(min(max(moving, (skill - USELESS_SKILL) / (FULL_SKILL - USELESS_SKILL), 0.0), 1.0))
 
 
 @kernel
@@ -139,8 +152,10 @@ def _learn_what_is_due(predictor: Handle, past: Handle) -> None:
 @kernel
 def _learn(state: Record, slot: int, axis: int, outcome_mm: float, step_s: float) -> None:
     forecast_mm = state.forecast_mm[slot, axis]
-    state.agreement_mm2[axis] += step_s / SKILL_S * (forecast_mm * outcome_mm - state.agreement_mm2[axis])
-    state.boldness_mm2[axis] += step_s / SKILL_S * (forecast_mm**2 - state.boldness_mm2[axis])
+    # Each frame counts alike, so that a deep breath does not vouch for the hold that follows it.
+    size_mm2 = forecast_mm**2 + outcome_mm**2 + LEAST_SKILL_MM2
+    state.agreement[axis] += step_s / SKILL_S * (forecast_mm * outcome_mm / size_mm2 - state.agreement[axis])
+    state.boldness[axis] += step_s / SKILL_S * (forecast_mm**2 / size_mm2 - state.boldness[axis])
     error_mm, variance = outcome_mm, 0.0
     for i in range(_FEATURES):
         total = 0.0

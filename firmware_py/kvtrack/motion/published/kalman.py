@@ -24,8 +24,9 @@ from kvtrack.motion.records import Record, zeroed
 
 BINS = 10
 PIXEL_MM = 0.388
-SPREAD_FLOOR_MM = 0.8
-"""The filter is fed its own output, so without a floor chance correlations in Σ feed on themselves."""
+SPREAD_FLOOR_MM, FLOOR_SHARE = 0.6, 0.25
+"""Added to Σ, the second as a share of its horizontal variance. The filter is fed its own output, and a long thin Σ
+would magnify each depth error into the next, up to metres."""
 LEARNING_S, LEARNING_ARC_DEG = 60.0, 90.0
 """The paper starts from a one-minute CBCT."""
 STEADYING = 0.3
@@ -99,7 +100,9 @@ def _correct(
     for j in range(3):
         for k in range(3):
             matrix[j, k] = matrix[j, k] / members - predicted[j] * predicted[k] + cycle_mm2[j, k]
-        matrix[j, j] += SPREAD_FLOOR_MM**2 + 1 / members
+    floor_mm2 = SPREAD_FLOOR_MM**2 + FLOOR_SHARE * (matrix[0, 0] + matrix[2, 2]) + 1 / members
+    for j in range(3):
+        matrix[j, j] += floor_mm2
     invert(matrix, len(matrix))
     noise_mm = PIXEL_MM * ray.seen_from.sad_mm / ray.seen_from.sdd_mm
     pull = _add_across(matrix, rays, newest, 1 / noise_mm**2, minus(column(rays.origin_mm, newest), predicted))

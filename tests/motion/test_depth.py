@@ -1,0 +1,112 @@
+"""Depth and error95, for every method."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kvtrack.motion.estimator import MotionEstimator
+from kvtrack.motion.settings import MotionSettings
+from kvtrack.safety.faults import Fault
+from motion.made_up import Run, breathing, fraction, rms, scan_then_arc
+
+LIMITS_MM = {"blend": 0.2, "g-pdf": 0.7, "kalman": 0.7, "idc": 0.25, "a-pdf": 1.2}
+PUBLISHED = list(LIMITS_MM)[1:]
+
+
+@pytest.mark.parametrize("method", LIMITS_MM)
+def test_follows_breathing_through_a_slow_arc_and_knows_its_error(method):
+    case = fraction(*scan_then_arc(1.6))
+    run, treating = Run(case, method=method), case.between(80)
+    assert run.trusted[treating].all()
+    assert rms(run.error[treating]) < LIMITS_MM[method]
+    assert np.mean(run.error[treating] <= run.error95[treating]) > 0.95
+    assert np.median(run.error95[treating]) < 2
+
+
+@pytest.mark.parametrize("method", LIMITS_MM)
+def test_an_announced_shift_costs_nothing(method):
+    time, angle = scan_then_arc(0.0, arc_s=20)
+    shift = (4.0, -9.0, 6.0)
+    moved = fraction(time, angle, breathing(time) + np.outer(time >= 80, shift))
+    run = Run(moved, before={300: lambda estimator: estimator.shift(shift)}, method=method)
+    assert run.trusted[300:].all()
+    assert rms(run.error[300:]) < rms(Run(fraction(time, angle), method=method).error[300:]) + 0.15
+
+
+@pytest.mark.parametrize("method", PUBLISHED)
+def test_a_published_method_stays_bounded_on_a_long_slow_fraction(method):
+    time, _ = scan_then_arc(1.6, arc_s=500)
+    angle = np.where(time < 60, 6 * time, np.abs((time - 80) * 1.6 % 400 - 200))
+    path = np.cumsum(np.random.default_rng(2).normal(0, 0.03, (len(time), 3)), 0) + np.outer(time > 200, (1, 3, 3))
+    assert Run(fraction(time, angle, path), method=method).error[300:].max() < 8
+
+
+@pytest.mark.parametrize("method", PUBLISHED)
+def test_the_window_sets_how_soon_a_published_method_forgets(method):
+    time = np.arange(0, 160, 0.2)
+    case = fraction(time, path=breathing(time) + np.outer(time > 100, (2, 0, 2)))
+    short, long = (Run(case, method=method, window_frames=frames).error[case.between(140)] for frames in (150, 700))
+    assert rms(short) < rms(long) or method == "a-pdf"  # whose own weights forget
+    assert rms(short - long) > 0.02
+
+
+def test_trust_comes_with_45_degrees_of_arc():
+    case = fraction(angle=350 - 6 * np.arange(0, 60, 0.2))
+    run = Run(case)
+    needed = np.array([estimate.arc_needed_deg for estimate in run.estimates])
+    assert needed == pytest.approx(np.maximum(45 - 6 * case.time, 0))
+    assert np.array_equal(run.trusted, needed == 0)
+
+
+def test_opposite_views_are_no_arc():
+    run = Run(fraction(angle=np.repeat([30.0, 210.0], 150)))
+    assert not run.trusted.any()
+    assert run.error95[-1] > 5
+
+
+def test_error95_grows_while_the_gantry_is_parked():
+    case = fraction(*scan_then_arc(0.0, arc_s=400, pause_s=0))
+    error95 = Run(case).error95
+    assert error95[case.between(440)].mean() > 1.5 * error95[case.between(70, 90)].mean()
+
+
+def test_a_long_pause_keeps_what_was_learned_but_widens_error95():
+    run = Run(fraction(*scan_then_arc(1.6, arc_s=10, pause_s=300)))
+    assert run.trusted[300:].all()
+    assert rms(run.error[300:]) < 0.6
+    assert run.error95[300] > 2 * run.error95[299]
+
+
+def test_an_unannounced_move_along_the_ray_is_found_as_the_gantry_turns():
+    time, angle = scan_then_arc(1.6)
+    case = fraction(time, angle, breathing(time) + np.outer(time >= 80, (0, 0, 5)))
+    run = Run(case)
+    assert run.error[300] > 4
+    assert (run.error <= run.error95)[case.between(95)].all()
+    assert rms(run.error[case.between(120)]) < 0.5
+
+
+def test_sideways_motion_is_inferred_from_its_direction_alone():
+    time, angle = scan_then_arc(1.6, arc_s=25)
+    stroke = breathing(time)[:, 1]
+    run = Run(fraction(time, angle, np.column_stack([stroke, 0 * time, 0.5 * stroke])))
+    assert rms(run.error[300:]) < 0.4 * np.std(0.5 * stroke)
+
+
+def test_the_prostate_prior_follows_the_patient_s_orientation():
+    time, angle = scan_then_arc(0.0, arc_s=20, pause_s=0)
+    case = fraction(time, angle, np.outer(np.clip(time - 62, 0, 10), (0, -0.3, 0.3)), noise_mm=0.0)
+    assert Run(case, patient_position="FFS").error[-1] < 0.5 * Run(case).error[-1]
+
+
+def test_a_faulty_frame_teaches_nothing_and_refit_may_be_skipped():
+    case = fraction()
+    estimator, last = MotionEstimator(None, 1, MotionSettings()), None
+    estimator.warm_up()
+    for k, expected in enumerate(Run(case).estimates):
+        sightings = case.sightings(k)
+        if k == 100:
+            assert estimator.update(replace(sightings, uv_mm=sightings.uv_mm + 2, faults=Fault.FROZEN_IMAGE)) == last
+        last = estimator.update(sightings)
+        assert last == expected
