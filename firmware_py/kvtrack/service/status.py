@@ -2,14 +2,16 @@
 
 import base64
 import math
+import time
 from datetime import datetime
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtrack import couch
-from kvtrack.frame import Frame, Sightings
-from kvtrack.geometry import Floats, Vector, project, to_pixel
+from kvtrack.frame import Counts, Frame, Sightings
+from kvtrack.geometry import Floats, Vector, magnification, project, to_pixel
 from kvtrack.ports import Message, Vendor
 from kvtrack.record import result_fields
 from kvtrack.safety.gate_settings import GateSettings
@@ -19,7 +21,7 @@ from kvtrack.service.fraction import Fraction
 from kvtrack.service.journal import Unfinished
 
 PICTURE_MARGIN_MM = 25.0
-PICTURE_MOST_PIXELS = 384
+PICTURE_MOST_PIXELS = 320
 
 
 def status(desk: Desk, sent: Message) -> dict[str, Any]:
@@ -30,6 +32,7 @@ def status(desk: Desk, sent: Message) -> dict[str, Any]:
         "simulated": run.simulated,
         "sequence": sent.sequence,
         "sent_s": sent.sent_s,
+        "clock_s": time.monotonic(),  # the whole host shares this clock, so a reader can tell how long this waited
         "beam": "permitted" if result.hold is Hold.NONE else "held",
         **result_fields(result),
         "advice": [{"cause": cause, "action": action} for cause, action in advice(result.hold, result.faults)],
@@ -56,6 +59,7 @@ def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[st
         "scores": [score if math.isfinite(score) else None for score in scores],
         "excluded": [marker + 1 for marker in pipeline.excluded],
         "awaiting_resume": pipeline.awaiting_resume,
+        "grace_left_s": pipeline.grace_left_s,
         "arc_needed_deg": pipeline.arc_needed_deg(),
         "couch_in_frames": pipeline.couch_in_frames,
         "couch_readout": fraction.readout and fraction.readout._asdict(),
@@ -85,7 +89,8 @@ def picture(frame: Frame, sightings: Sightings, planned_mm: Floats) -> dict[str,
     found = np.column_stack(to_pixel(sightings.uv_mm[:, 0], sightings.uv_mm[:, 1], panel))
     # Sized by the layout in 3D, so that the picture keeps its scale as the gantry turns.
     reach_mm = np.linalg.norm(planned_mm - planned_mm.mean(axis=0), axis=1).max() + PICTURE_MARGIN_MM
-    side = round(2 * reach_mm * view.sdd_mm / view.sad_mm / panel.pitch_mm)
+    pixels_per_mm = magnification(0.0, view) / panel.pitch_mm
+    side = round(2 * reach_mm * pixels_per_mm)
     step = math.ceil(side / PICTURE_MOST_PIXELS)
     column, row = (
         max(0, min(round(centre - side / 2), size - side))
@@ -97,7 +102,15 @@ def picture(frame: Frame, sightings: Sightings, planned_mm: Floats) -> dict[str,
         "step": step,
         "rows": counts.shape[0],
         "columns": counts.shape[1],
-        "counts_int32": base64.b64encode(counts.astype("<i4").tobytes()).decode(),
+        "pixels_per_mm": pixels_per_mm,
+        "counts_uint16": base64.b64encode(_unsigned(counts).data).decode(),
         "planned": planned.tolist(),
         "found": [None if math.isnan(pixel[0]) else pixel for pixel in found.tolist()],
     }
+
+
+def _unsigned(counts: Counts) -> NDArray[np.uint16]:
+    """Half the bytes to encode and send. Only ratios of counts are shown, so a deeper panel loses its lowest bits."""
+    if spare_bits := max(0, int(counts.max()).bit_length() - 16):
+        counts = counts >> spare_bits
+    return np.maximum(counts, 0, out=np.empty(counts.shape, "<u2"), casting="unsafe")

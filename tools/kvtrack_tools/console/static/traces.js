@@ -1,0 +1,101 @@
+// The last minute on each axis: the gate, the position with its error95, and when the beam was held.
+
+import { AXES, byId, signed, styleOf, surface, write } from "./page.js";
+
+const GAP_S = 0.6;
+const TICK_S = 15;
+const REACHES_MM = [2, 3, 4, 6, 8, 10, 15, 20, 30, 50, 80, 120];
+
+export function drawTraces({ view, samples, at_s, trace_s }) {
+  const gate = view?.fraction?.gate;
+  const extras = (gate?.grace_s ? " · dotted: outer limit" : "") + (gate?.judge === "predicted" ? " · white: predicted" : "");
+  write("trace-key", `dashed: gate · band: error95 · bar: held${extras}`);
+  const tracked = runs(samples, (sample) => sample.position_mm);
+  const held = runs(samples, (sample) => !sample.permitted);
+  AXES.forEach((axis, k) => {
+    const canvas = byId(axis.name).querySelector("canvas");
+    const plot = surface(canvas);
+    if (!gate) return;
+    const limits = { tolerance: gate.tolerance_mm[axis.name], outer: gate.grace_s ? gate.outer_limit_mm[axis.name] : [] };
+    const sizes = [...limits.tolerance, ...limits.outer, ...tracked.flat().map((sample) => sample.position_mm[k])];
+    const furthest = Math.max(...sizes.map(Math.abs));
+    const reach = REACHES_MM.find((mm) => mm >= 1.25 * furthest) ?? 1.25 * furthest;
+    const [left, top, bottom] = [3.2 * plot.rem, 0.2 * plot.rem, plot.height - 2 * plot.rem];
+    Object.assign(plot, { left, top, bottom, colour: styleOf(canvas, "--colour"), quiet: styleOf(canvas, "--quiet") });
+    plot.x = (time_s) => plot.width - ((at_s - time_s) / trace_s) * (plot.width - left);
+    plot.y = (mm) => (top + bottom) / 2 - (Math.max(-1, Math.min(1, mm / reach)) * (bottom - top)) / 2;
+    drawTime(plot, held, at_s, trace_s);
+    drawGate(plot, limits, axis);
+    for (const run of tracked) drawRun(plot, run, k);
+  });
+}
+
+/** The unbroken stretches of samples that pass `wanted`. */
+function runs(samples, wanted) {
+  const found = [];
+  samples.forEach((sample, k) => {
+    if (!wanted(sample)) return;
+    const before = samples[k - 1];
+    if (before && wanted(before) && sample.at_s - before.at_s < GAP_S) found.at(-1).push(sample);
+    else found.push([sample]);
+  });
+  return found;
+}
+
+function stroke({ pen, rem }, points, colour, width, dashes = []) {
+  pen.beginPath();
+  for (const point of points) pen.lineTo(...point);
+  Object.assign(pen, { strokeStyle: colour, lineWidth: width * rem, lineJoin: "round" });
+  pen.setLineDash(dashes.map((length) => length * rem));
+  pen.stroke();
+}
+
+function drawTime(plot, held, at_s, trace_s) {
+  const { pen, x, top, bottom, rem } = plot;
+  for (const run of held) {
+    const [from, to] = [x(run[0].at_s), x(run.at(-1).at_s) + 0.1 * rem];
+    pen.fillStyle = "#ff5c6814";
+    pen.fillRect(from, top, to - from, bottom - top);
+    pen.fillStyle = "#ff5c68";
+    pen.fillRect(from, bottom, to - from, 0.45 * rem);
+  }
+  Object.assign(pen, { font: plot.font(1.05), fillStyle: plot.quiet, textBaseline: "bottom" });
+  for (let ago = 0; ago <= trace_s; ago += TICK_S) {
+    const at = x(at_s - ago);
+    stroke(plot, [[at, top], [at, bottom]], "#ffffff18", 0.06);
+    pen.textAlign = ago === 0 ? "right" : ago === trace_s ? "left" : "center";
+    pen.fillText(ago ? `−${ago} s` : "latest", at, plot.height);
+  }
+}
+
+function drawGate(plot, { tolerance, outer }, axis) {
+  const { pen, y, left, width, rem } = plot;
+  const level = (mm) => [[left, y(mm)], [width, y(mm)]];
+  pen.fillStyle = "#ffffff0d";
+  pen.fillRect(left, y(tolerance[1]), width - left, y(tolerance[0]) - y(tolerance[1]));
+  stroke(plot, level(0), "#ffffff30", 0.06);
+  for (const mm of tolerance) stroke(plot, level(mm), "#dfe7ef", 0.11, [0.6, 0.4]);
+  for (const mm of outer) stroke(plot, level(mm), "#dfe7ef", 0.11, [0.12, 0.35]);
+  Object.assign(pen, { font: plot.font(1.15), fillStyle: plot.quiet, textAlign: "right", textBaseline: "middle" });
+  const labelled = [];
+  for (const mm of [...tolerance, ...outer]) {
+    if (labelled.some((other) => Math.abs(y(other) - y(mm)) < 1.1 * rem)) continue;
+    labelled.push(mm);
+    pen.fillText(signed(mm, Number.isInteger(mm) ? 0 : 1), left - 0.4 * rem, y(mm));
+  }
+  Object.assign(pen, { font: plot.font(1.05), textAlign: "left" });
+  pen.fillText(axis.plus, left + 0.4 * rem, plot.top + 0.6 * rem);
+  pen.fillText(axis.minus, left + 0.4 * rem, plot.bottom - 0.6 * rem);
+}
+
+function drawRun(plot, run, k) {
+  const { pen, x, y } = plot;
+  const edge = (side) => run.map((sample) => [x(sample.at_s), y(sample.position_mm[k] + side * sample.error95_mm)]);
+  pen.beginPath();
+  for (const point of [...edge(1), ...edge(-1).reverse()]) pen.lineTo(...point);
+  pen.fillStyle = `${plot.colour}48`;
+  pen.fill();
+  const predicted = run.filter((sample) => sample.predicted_mm);
+  stroke(plot, predicted.map((sample) => [x(sample.at_s), y(sample.predicted_mm[k])]), "#fff", 0.08);
+  stroke(plot, edge(0), plot.colour, 0.19);
+}
