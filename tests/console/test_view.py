@@ -80,7 +80,7 @@ def test_markers_are_bright_where_the_picture_says_that_they_were_found(machine,
 
 @pytest.mark.parametrize("count", [0, 65535])
 def test_an_empty_or_full_panel_is_plain_black(count):
-    assert not windowed(np.full(100, count, np.uint16)).any()
+    assert not windowed(np.full((40, 30), count, np.uint16)).any()
 
 
 @pytest.mark.parametrize(

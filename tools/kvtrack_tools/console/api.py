@@ -58,7 +58,7 @@ class Api:
         return web.json_response(self._board.news(after_s) | {"asked_s": asked_s})
 
     async def read_plan(self, request: web.Request) -> web.Response:
-        """Loads nothing: the operator first sees whose plan it is. The file's name may be a patient's, so is not sent."""
+        """Loads nothing: the operator first sees whose plan it is. The file's name, maybe a patient's, is not sent."""
         source, content = Path("The plan file"), await request.read()
         plan = validate(Plan, await asyncio.to_thread(parse_yaml, content, source), source)
         return web.json_response(plan.model_dump(mode="json"))

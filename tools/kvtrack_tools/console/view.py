@@ -12,8 +12,9 @@ _FAULT_RANK = {"no_plan": -1, "frames_stopped": 1}
 
 def subject(status: dict[str, Any]) -> str:
     """Whom a command would act on: the record of the open or the interrupted fraction, if any."""
-    fraction = status["fraction"] or status["interrupted"]
-    return str(fraction["record"]) if fraction else ""
+    if status["fraction"]:
+        return str(status["fraction"]["record"])
+    return f"interrupted {status['interrupted']['record']}" if status["interrupted"] else ""
 
 
 def view(status: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import { byId, element, inWords, labelOf, post, Refused, signed, write } from ".
 import { clickedPixel, clicks, noteClick } from "./picture.js";
 
 const COMMAND_WAIT_MS = 25000;
+const OUTCOME_STAYS_MS = 20000;
 const MOST_CLICK_TURN_DEG = 30;
 const COUCH_AXES = ["vrt_cm", "lng_cm", "lat_cm"];
 
@@ -14,12 +15,13 @@ let asking = null;
 /** While re-locking, the markers still to be clicked. */
 let toClick = null;
 let sending = false;
+let wiping;
 
 export function offerActions(next) {
   const changed = state.view && next.view.subject !== state.view.subject;
   state = next;
-  if (changed && !sending) report(dialog.open || toClick ? "Cancelled: the fraction has changed." : "", true);
   if (changed) {
+    if (!sending && (dialog.open || toClick)) report("Cancelled: the fraction has changed.", true);
     dialog.close();
     stopRelocking();
   }
@@ -48,7 +50,9 @@ function markersInUse() {
 }
 
 function report(words, refused) {
-  write("outcome", words && `${new Date().toLocaleTimeString("en-GB")} ${words}`);
+  write("outcome", words);
+  clearTimeout(wiping);
+  wiping = setTimeout(write, OUTCOME_STAYS_MS, "outcome", "");
   byId("outcome").classList.toggle("refused", refused);
 }
 
@@ -65,8 +69,7 @@ async function send(request, subject) {
     report(inPlainWords(error), true);
     write("refusal", inPlainWords(error));
   }
-  // The update that shows a command's effect may follow its answer, and must not wipe that answer.
-  setTimeout(() => (sending = false), 400);
+  sending = false;
 }
 
 function ask({ question, whom = state.view.fraction, detail, verb, fields, request }) {
@@ -84,6 +87,7 @@ form.onsubmit = (event) => {
   if (request) send(request, asking.subject);
 };
 byId("cancel").onclick = () => dialog.close();
+dialog.onclose = () => dialog.open || ["whom", "detail"].forEach((id) => write(id, ""));
 
 byId("load").onclick = () => byId("plan-file").click();
 byId("plan-file").onchange = async ({ target }) => {

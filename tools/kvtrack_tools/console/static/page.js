@@ -36,7 +36,8 @@ export function signed(value, digits) {
 export const direction = (mm, axis) => (mm < 0 ? axis.minus : axis.plus);
 
 export function inWords(vectorMm) {
-  return AXES.map((axis, k) => `${Math.abs(vectorMm[k]).toFixed(1)}\u00a0mm ${direction(vectorMm[k], axis)}`).join(", ");
+  const parts = AXES.map((axis, k) => `${Math.abs(vectorMm[k]).toFixed(1)}\u00a0mm ${direction(vectorMm[k], axis)}`);
+  return parts.filter(parseFloat).join(", ") || "under 0.1 mm";
 }
 
 /** A cleared drawing context in CSS pixels, sharp on any screen. */

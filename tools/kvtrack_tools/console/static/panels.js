@@ -23,8 +23,8 @@ export function showPanels(state) {
   showCouch(live);
   showMarkers(state);
   const latency = state.live && state.latency_ms;
-  const figures = latency && `${latency.median.toFixed(1)} ms median, ${latency.worst.toFixed(1)} worst`;
-  write("latency", latency ? `${figures}; budget ${live.budget_ms}` : NONE);
+  const figures = latency && `${latency.median.toFixed(1)} ms, worst ${latency.worst.toFixed(1)}`;
+  write("latency", latency ? `Latency ${figures}; budget ${live.budget_ms}` : "");
 }
 
 /** While the data is live, this is what a page that then froze would have to say. */

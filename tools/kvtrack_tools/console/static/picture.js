@@ -71,8 +71,8 @@ function drawMarkers(plot, picture, excluded) {
     const seen = picture.found[marker];
     outline(plot, planned, () => {
       for (const [dx, dy] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
-        pen.moveTo(x + 0.3 * rem * dx, y + 0.3 * rem * dy);
-        pen.lineTo(x + 0.9 * rem * dx, y + 0.9 * rem * dy);
+        pen.moveTo(x + 0.7 * radius * dx, y + 0.7 * radius * dy);
+        pen.lineTo(x + 1.4 * radius * dx, y + 1.4 * radius * dy);
       }
     });
     if (seen) {
@@ -81,7 +81,7 @@ function drawMarkers(plot, picture, excluded) {
       caption(plot, marker + 1, u + radius + 0.3 * rem, v - radius, found, 1.5);
     } else {
       const name = excluded.includes(marker + 1) ? `${marker + 1} excluded` : marker + 1;
-      caption(plot, name, x + 1.1 * rem, y - 1.6 * rem, planned, 1.3);
+      caption(plot, name, x, y - 1.4 * radius - 0.8 * rem, planned, 1.3);
     }
     if (clicks.has(marker)) {
       const [u, v] = plot.place(clickedPixel(picture, marker));

@@ -4,7 +4,8 @@ import { AXES, byId, signed, styleOf, surface, write } from "./page.js";
 
 const GAP_S = 0.6;
 const TICK_S = 15;
-const REACHES_MM = [2, 3, 4, 6, 8, 10, 15, 20, 30, 50, 80, 120];
+const HEADROOM = 1.45;
+const REACHES_MM = [2, 3, 4.5, 6, 8, 12, 15, 20, 30, 50, 80, 120];
 
 export function drawTraces({ view, samples, at_s, trace_s }) {
   const gate = view?.fraction?.gate;
@@ -19,9 +20,10 @@ export function drawTraces({ view, samples, at_s, trace_s }) {
     const limits = { tolerance: gate.tolerance_mm[axis.name], outer: gate.grace_s ? gate.outer_limit_mm[axis.name] : [] };
     const sizes = [...limits.tolerance, ...limits.outer, ...tracked.flat().map((sample) => sample.position_mm[k])];
     const furthest = Math.max(...sizes.map(Math.abs));
-    const reach = REACHES_MM.find((mm) => mm >= 1.25 * furthest) ?? 1.25 * furthest;
-    const [left, top, bottom] = [3.2 * plot.rem, 0.2 * plot.rem, plot.height - 2 * plot.rem];
-    Object.assign(plot, { left, top, bottom, colour: styleOf(canvas, "--colour"), quiet: styleOf(canvas, "--quiet") });
+    const reach = REACHES_MM.find((mm) => mm >= HEADROOM * furthest) ?? HEADROOM * furthest;
+    const lowest = k === AXES.length - 1;
+    const [left, top, bottom] = [3.2 * plot.rem, 0.2 * plot.rem, plot.height - (lowest ? 2 : 0.5) * plot.rem];
+    Object.assign(plot, { left, top, bottom, lowest, colour: styleOf(canvas, "--colour"), quiet: styleOf(canvas, "--quiet") });
     plot.x = (time_s) => plot.width - ((at_s - time_s) / trace_s) * (plot.width - left);
     plot.y = (mm) => (top + bottom) / 2 - (Math.max(-1, Math.min(1, mm / reach)) * (bottom - top)) / 2;
     drawTime(plot, held, at_s, trace_s);
@@ -64,7 +66,7 @@ function drawTime(plot, held, at_s, trace_s) {
     const at = x(at_s - ago);
     stroke(plot, [[at, top], [at, bottom]], "#ffffff18", 0.06);
     pen.textAlign = ago === 0 ? "right" : ago === trace_s ? "left" : "center";
-    pen.fillText(ago ? `−${ago} s` : "latest", at, plot.height);
+    if (plot.lowest) pen.fillText(ago ? `−${ago} s` : "latest", at, plot.height);
   }
 }
 
