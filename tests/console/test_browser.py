@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import os
+import re
 import shutil
 import signal
 
@@ -17,6 +18,7 @@ from console.statuses import LABEL
 from kvtrack.events import CouchShifted, MarkerExcluded, Relocked, Resumed, Seen
 from kvtrack.geometry import to_pixel
 from kvtrack.record import Record
+from kvtrack.safety.fault_table import FAULT_TABLE
 from kvtrack_drivers.simulator.settings import three_seeds
 from kvtrack_tools.rig import Rig
 
@@ -64,8 +66,10 @@ class Display:
         self.page.wait_for_function(check, arg=[selector, words], polling=20, timeout=timeout_ms)
 
     def picture(self, name):
-        """Also checks that all of it fits the screen."""
         self.page.screenshot(path=self.folder / f"{name}.png")
+        self.check_fit()
+
+    def check_fit(self):
         overflowing = """() => [...document.querySelectorAll("html, .panel, .verdict")]
             .filter((box) => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1)
             .map((box) => box.id || box.tagName)"""
@@ -170,13 +174,18 @@ def test_a_fraction_from_plan_file_to_end(rig, display, tmp_path):
     display.shows("#label", "No plan loaded")
     rig.wait_for(lambda _: '"type":"end"' in (rig.records()[-1] / "journal.jsonl").read_text())
     assert events(rig.records()[-1], (MarkerExcluded, CouchShifted)) == [MarkerExcluded(1), CouchShifted((0, 5, 0))]
+    display.shows("#whom", "^$")
     assert "Doe" not in rig.log_file.read_text() + page.content()
 
 
 @pytest.mark.parametrize(
     ("gate", "beam", "cause"),
     [
-        ({"tolerance_mm": 2.5, "grace_s": 60, "outer_limit_mm": 7, "resume": "automatic"}, "WARNING", r"held in \d+"),
+        (
+            {"tolerance_mm": 2.5, "grace_s": 60, "outer_limit_mm": 7, "resume": "automatic"},
+            "WARNING",
+            r"held in \d+",
+        ),
         ({"tolerance_mm": 0.3}, "BEAM HELD", "outside the gate. Wait for it"),
         (WIDE | {"max_error95_mm": 0.01}, "BEAM HELD", "less certain than the gate allows"),
         (WIDE | {"rotation_deg": 0.5}, "BEAM HELD", "rotation is outside the gate"),
@@ -187,6 +196,27 @@ def test_each_verdict_of_the_gate_is_in_words(rig, display, gate, beam, cause):
     rig.ask("load-plan", plan=plan(gate))
     display.shows("#banner", rf"{beam}[^]*{cause}")
     display.picture("verdict")
+
+
+def test_faults_are_in_words_that_fit(display):
+    """Every fault alone, and all at once, put into the real service's updates on their way to the page."""
+    causes = []
+
+    def add_faults(route):
+        news = route.fetch().json()
+        news["view"]["causes"] = causes
+        route.fulfill(json=news)
+
+    display.page.route("**/api/watch", add_faults)
+    every = [{"name": "", "cause": rule.meaning, "action": rule.action} for rule in FAULT_TABLE.values()]
+    every.sort(key=lambda cause: -len(cause["cause"] + cause["action"]))
+    for shown in [*([cause] for cause in every), every[:2], every]:
+        causes[:] = shown
+        display.shows("#causes", re.escape("".join(f"{cause['cause']} {cause['action']}" for cause in shown[:3])))
+        display.check_fit()
+        if shown[0] is every[0]:
+            display.picture(f"faults-{len(shown)}")
+    display.page.unroute_all(behavior="wait")
 
 
 def test_resume_after_an_excursion(rig, display):

@@ -76,7 +76,7 @@ function ask({ question, whom = state.view.fraction, detail, verb, fields, reque
   asking = { subject: state.view.subject, request };
   form.reset();
   for (const set of form.querySelectorAll("fieldset")) set.hidden = set.disabled = set.id !== fields;
-  const words = { question, whom: labelOf(whom), detail, confirm: verb, refusal: "" };
+  const words = { question, whom: labelOf(whom), detail, confirm: verb, refusal: "", outcome: "" };
   for (const [id, text] of Object.entries(words)) write(id, text);
   dialog.showModal();
 }
@@ -127,7 +127,7 @@ byId("couch").onclick = () => {
   const last = state.view.fraction.couch_readout;
   const entered = last && COUCH_AXES.map((name) => `${name.slice(0, 3).toUpperCase()} ${signed(last[name], 2)}`);
   ask({
-    question: "Enter the couch",
+    question: "Enter the couch position or shift",
     detail: entered
       ? `The last position entered was ${entered.join(", ")} cm.`
       : "No position has been entered yet. The first is only noted as the starting point, and shifts nothing.",

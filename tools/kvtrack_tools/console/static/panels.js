@@ -11,7 +11,7 @@ const HEADLINES = {
 };
 const LYING = { HFS: "head first, supine", FFS: "feet first, supine", HFP: "head first, prone", FFP: "feet first, prone" };
 const STATES = { searching: "Searching", learning: "Learning", tracking: "Tracking", lost: "Target lost" };
-const MOST_CAUSES = 4;
+const MOST_CAUSES = 3;
 
 export function showPanels(state) {
   const live = state.live ? state.view : {};
@@ -39,7 +39,8 @@ export function showTrouble({ live, trouble }, ageMs, lockedOut) {
 
 function showHeader(view) {
   const fraction = view?.fraction;
-  write("label", fraction ? labelOf(fraction) : view ? "No plan loaded" : "kvtrack");
+  const without = view?.interrupted ? `Interrupted: ${labelOf(view.interrupted)}` : view ? "No plan loaded" : "kvtrack";
+  write("label", fraction ? labelOf(fraction) : without);
   write("lying", fraction ? LYING[fraction.patient_position] : "");
   byId("simulated").hidden = !view?.simulated;
   byId("mode").hidden = !view;
@@ -87,7 +88,7 @@ function showReadings({ position_mm, fraction }) {
 function showWorst({ worst, fraction }) {
   write("worst", worst ? `${worst.total_mm.toFixed(1)} mm` : NONE);
   const sum = worst && `${worst.basis} ${worst.limit_mm.toFixed(1)} + error95 ${worst.error95_mm.toFixed(1)}, on one axis`;
-  write("worst-basis", sum || (fraction ? "Nothing: the target is not tracked" : NONE));
+  write("worst-basis", sum || (fraction ? "Nothing: the target is not tracked" : ""));
 }
 
 function showTracker({ state, fraction, error95_mm, rotation_deg }, mostArcDeg) {

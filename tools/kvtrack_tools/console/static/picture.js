@@ -40,7 +40,7 @@ export function drawPicture({ view, picture, imaging, at_s }) {
   const zoom = Math.min(width / picture.columns, height / picture.rows);
   const corner = [(width - zoom * picture.columns) / 2, (height - zoom * picture.rows) / 2];
   drawn = { picture, corner, zoom };
-  pen.globalAlpha = imaging ? 1 : 0.45;
+  pen.globalAlpha = imaging ? 1 : 0.7;
   pen.drawImage(greys, ...corner, zoom * picture.columns, zoom * picture.rows);
   pen.globalAlpha = 1;
   plot.mm = (zoom * picture.pixels_per_mm) / picture.step;
@@ -72,7 +72,7 @@ function drawMarkers(plot, picture, excluded) {
     outline(plot, planned, () => {
       for (const [dx, dy] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
         pen.moveTo(x + 0.7 * radius * dx, y + 0.7 * radius * dy);
-        pen.lineTo(x + 1.4 * radius * dx, y + 1.4 * radius * dy);
+        pen.lineTo(x + 1.5 * radius * dx, y + 1.5 * radius * dy);
       }
     });
     if (seen) {
@@ -81,7 +81,7 @@ function drawMarkers(plot, picture, excluded) {
       caption(plot, marker + 1, u + radius + 0.3 * rem, v - radius, found, 1.5);
     } else {
       const name = excluded.includes(marker + 1) ? `${marker + 1} excluded` : marker + 1;
-      caption(plot, name, x, y - 1.4 * radius - 0.8 * rem, planned, 1.3);
+      caption(plot, name, x, y - 1.5 * radius - 0.8 * rem, planned, 1.3);
     }
     if (clicks.has(marker)) {
       const [u, v] = plot.place(clickedPixel(picture, marker));
@@ -106,7 +106,7 @@ function drawEdges(plot, edges) {
 function outline({ pen, rem }, colour, trace) {
   pen.beginPath();
   trace();
-  for (const [strokeStyle, width] of [["#000a", 0.32], [colour, 0.15]]) {
+  for (const [strokeStyle, width] of [["#000c", 0.38], [colour, 0.19]]) {
     Object.assign(pen, { strokeStyle, lineWidth: width * rem });
     pen.stroke();
   }
