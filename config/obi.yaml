@@ -10,7 +10,8 @@ imager:
   # An .hnd file does not settle these. They are starting points: `kvtrack calibrate` proves or refutes the signs.
   mirror: none
   panel_lng_sign: 1
-  frame_rate_hz: 10        # the file's own time is only to the second
+
+  frame_rate_hz: 10        # times saved scans, whose files hold only whole seconds; live frames are timed on arrival
 
 # With no `plan` here the beam is held until `kvtrack ctl load-plan`.
 

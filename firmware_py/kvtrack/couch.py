@@ -13,6 +13,9 @@ class Readout(NamedTuple):
     lng_cm: float
     lat_cm: float
 
+    def __str__(self) -> str:
+        return f"VRT {self.vrt_cm:+.2f}, LNG {self.lng_cm:+.2f}, LAT {self.lat_cm:+.2f} cm"
+
 
 def change(before: Readout, after: Readout) -> Readout:
     """Varian's scale has no minus sign: it shows −0.5 cm as 999.5."""

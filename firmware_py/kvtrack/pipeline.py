@@ -14,7 +14,7 @@ from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Rel
 from kvtrack.frame import Couch, Estimate, Frame, Sightings
 from kvtrack.geometry import Vector
 from kvtrack.motion.estimator import MotionEstimator
-from kvtrack.plan import Plan
+from kvtrack.plan import PATIENT_SIGNS, PatientPosition, Plan
 from kvtrack.safety.couch_check import CouchCheck
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.frame_clock import FrameClock
@@ -39,10 +39,10 @@ class Pipeline:
         """With no plan there is no `find`, and `marker_count` says how many markers the sightings hold."""
         self._settings, self._plan = settings, plan
         self.marker_count = len(plan.markers) if plan else marker_count or 1
-        self._breath_hold = bool(plan and plan.breath_hold)
-        self._supervisor = Supervisor(Gate(settings.gate_for(plan), plan.patient_position if plan else "HFS"))
+        self._lying: PatientPosition = plan.patient_position if plan else "HFS"
+        self._supervisor = Supervisor(Gate(settings.gate_for(plan), self._lying))
         self._clock = FrameClock(settings.timing)
-        self._recent = RecentPositions(self._breath_hold)
+        self._recent = RecentPositions(plan.planned_at if plan else "mean", PATIENT_SIGNS[self._lying][1])
         self._couch_mm: Vector | None = None
         self._couch_check: CouchCheck | None = None
         self.excluded: list[int] = []
@@ -52,13 +52,13 @@ class Pipeline:
 
     def _start_stages(self) -> None:
         planned_mm = self._plan.positions_mm if self._plan else None
-        self._motion = MotionEstimator(planned_mm, self.marker_count, self._settings.motion)
+        self._motion = MotionEstimator(planned_mm, self.marker_count, self._settings.motion, self._lying)
         for marker in self.excluded:
             self._motion.exclude(marker)
         self._finder: MarkerFinder | None = None
         self._estimate = Estimate(self.result.estimate.position_mm, self.result.estimate.error95_mm)
         self._expected_mm: Vector | None = None
-        self._recent.clear()
+        self._recent = self._recent.emptied()
         self._refit_due = False
 
     @property
@@ -127,7 +127,9 @@ class Pipeline:
             if not faults and estimate.position_mm:
                 self._couch_check.see(time_s, exposure.view.kv_angle_deg, estimate.position_mm)
             faults |= self._couch_check.fault
-            if not self._couch_check.fault:
+            if self._couch_check.fault is Fault.COUCH_MISMATCH:  # even if resumed beforehand, someone must look
+                self._supervisor.gate.require_resume()
+            elif not self._couch_check.fault:
                 self._couch_check = None
         if event.io_faults:
             faults |= event.io_faults
@@ -175,6 +177,7 @@ class Pipeline:
 
     def _shift(self, shift_mm: Vector) -> None:
         self._untaken_shift_mm = shift_mm
+        self._supervisor.gate.require_resume()
         if self._expected_mm is None:
             return  # nothing has been seen that the shift could make wrong
         x, y, z = self._expected_mm
@@ -182,10 +185,9 @@ class Pipeline:
         self._motion.shift(shift_mm)
         if self._finder:
             self._finder.shift(shift_mm)
-        self._couch_check = self._couch_check or CouchCheck(self._recent.resting(), self._breath_hold)
+        self._couch_check = self._couch_check or CouchCheck(self._recent)
         self._couch_check.add_shift(shift_mm)
-        self._recent.clear()
-        self._supervisor.gate.require_resume()
+        self._recent = self._recent.emptied()
         self._interrupt(Fault.COUCH_UNCONFIRMED)
 
     def take_shift(self) -> Vector | None:

@@ -7,11 +7,12 @@ from pydantic import Field, model_validator
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.safety.gate_settings import GateSettings
-from kvtrack.settings import Number, Settings, Switch
+from kvtrack.settings import Number, Settings
 
 MAX_MARKERS = 16
 
 PatientPosition = Literal["HFS", "FFS", "HFP", "FFP"]
+PlannedAt = Literal["mean", "exhale", "breath-hold"]
 
 PATIENT_SIGNS: dict[PatientPosition, Vector] = {
     "HFS": (1.0, 1.0, 1.0),
@@ -43,8 +44,8 @@ class Plan(Settings):
     label: Annotated[str, Field(max_length=200)] = ""
     """Shown to the operator and kept in the record. It may name the patient, so it is never logged or sent."""
     patient_position: PatientPosition = "HFS"
-    breath_hold: Switch = False
-    """Treated in breath hold: couch shifts are then judged by the holds, not by the breathing between them."""
+    planned_at: PlannedAt = "mean"
+    """Which part of the breathing the positions stand for. Couch shifts are suggested and confirmed by that part."""
     gate: GateSettings | None = None
     """Replaces the site's gate whole."""
 

@@ -36,6 +36,9 @@ class MoveCouch(Settings):
     lng_cm: Centimetres
     lat_cm: Centimetres
     relative: Switch = False
+    """The values are a change, not a position."""
+    start: Switch = False
+    """The position replaces the one known, and no shift has been made."""
 
 
 class ExcludeMarker(Settings):

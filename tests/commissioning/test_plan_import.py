@@ -97,9 +97,18 @@ def test_contours_give_their_centroids_even_with_several_seeds_in_one_roi(tmp_pa
 def test_rois_and_a_beam_can_be_chosen(tmp_path):
     beams = [beam(1, couch_deg=90), beam(2, [10, -200, 40])]
     plan, _ = imported(
-        tmp_path, "--roi", "fid 2", "--roi", "Fid 1", "--beam", "arc2", "--breath-hold", RP=rt_plan(*beams)
+        tmp_path,
+        "--roi",
+        "fid 2",
+        "--roi",
+        "Fid 1",
+        "--beam",
+        "arc2",
+        "--planned-at",
+        "breath-hold",
+        RP=rt_plan(*beams),
     )
-    assert plan.breath_hold
+    assert plan.planned_at == "breath-hold"
     assert plan.positions_mm.tolist() == [[-4, -16, -5], [1, -7, -2]]
 
 

@@ -7,11 +7,15 @@ from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.resting import RecentPositions
 
 
-def resting_after(si_mm, seconds, breath_hold=False):
-    recent = RecentPositions(breath_hold)
+def recent_after(si_mm, seconds, planned_at="mean", superior_sign=1):
+    recent = RecentPositions(planned_at, superior_sign)
     for time_s in np.arange(0, seconds, 0.2):
         recent.add(time_s, 0.0, (1.0, si_mm(time_s), -2.0))
-    return recent.resting()
+    return recent
+
+
+def resting_after(*arguments):
+    return recent_after(*arguments).resting()
 
 
 def breathing(time_s):
@@ -31,14 +35,19 @@ def test_a_few_frames_suggest_nothing():
 
 
 def test_in_breath_hold_the_last_plateau_counts_and_never_the_breathing():
-    resting = resting_after(lambda time_s: -20.0 if 10 < time_s < 25 else breathing(time_s), 40, breath_hold=True)
-    assert (resting.basis, resting.position_mm[1]) == ("plateau", pytest.approx(-20))
-    assert resting_after(breathing, 40, breath_hold=True) is None
+    resting = resting_after(lambda time_s: -20.0 if 10 < time_s < 25 else breathing(time_s), 40, "breath-hold")
+    assert (resting.basis, resting.position_mm[1]) == ("breath hold", pytest.approx(-20))
+    assert resting_after(breathing, 40, "breath-hold") is None
+
+
+@pytest.mark.parametrize(("superior_sign", "level_mm"), [(1, 10), (-1, -4)])
+def test_a_plan_made_at_exhale_rests_at_the_patients_most_superior(superior_sign, level_mm):
+    assert resting_after(breathing, 30, "exhale", superior_sign).position_mm[1] == pytest.approx(level_mm, abs=0.5)
 
 
 def check_after(announced, real, angles_deg):
     """The tracker sees the real move across the beam and believes the announcement along it."""
-    check = CouchCheck(resting_after(lambda _: 0.0, 10), breath_hold=False)
+    check = CouchCheck(recent_after(lambda _: 0.0, 10))
     check.add_shift(announced)
     for k, angle_deg in enumerate(angles_deg):
         ray = np.array([np.sin(np.radians(angle_deg)), 0, np.cos(np.radians(angle_deg))])
@@ -53,14 +62,25 @@ def check_after(announced, real, angles_deg):
 @pytest.mark.parametrize("times", [1, 0, 2, -1], ids=["as announced", "omitted", "doubled", "reversed"])
 def test_only_the_announced_shift_is_confirmed(axis, times):
     announced = 5 * np.eye(3)[axis]
-    check = check_after(tuple(announced), times * announced, [45.0] * 50)
+    check = check_after(tuple(announced), times * announced, [90.0 * (axis == 2)] * 50)
     assert check.fault is (NO_FAULT if times == 1 else Fault.COUCH_MISMATCH)
 
 
 def test_a_shift_along_the_beam_waits_for_the_gantry_to_show_it():
     check = check_after((0, 0, 5), (0, 0, -5), [0.0] * 100)
-    assert (check.fault, round(check.arc_needed_deg())) == (Fault.COUCH_UNCONFIRMED, 41)
-    assert check_after((0, 0, 5), (0, 0, 5), [*range(42), *[42] * 20]).fault is NO_FAULT
+    assert (check.fault, round(check.arc_needed_deg())) == (Fault.COUCH_UNCONFIRMED, 60)
+    assert check_after((0, 0, 5), (0, 0, 5), [50] * 30).arc_needed_deg() == pytest.approx(15)
+    assert check_after((0, 0, 5), (0, 0, 5), [*range(50, 67), *[66] * 20]).fault is NO_FAULT
+
+
+@pytest.mark.parametrize("angle_deg", range(0, 180, 5))
+def test_no_single_view_confirms_a_wrong_shift(angle_deg):
+    for announced, real in [((4, 0, 4), (-4, 0, -4)), ((4, 0, -4), (0, 0, 0)), ((5, 0, 0), (0, 0, 5))]:
+        assert check_after(announced, real, [angle_deg] * 20).fault
+
+
+def test_the_opposite_view_is_not_a_second_one():
+    assert check_after((0, 0, 5), (0, 0, -5), [0] * 20 + [180] * 20).fault is Fault.COUCH_UNCONFIRMED
 
 
 def test_enough_arc_settles_even_a_mismatch():

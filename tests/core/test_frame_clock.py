@@ -61,6 +61,11 @@ def test_old_frames_played_again_stay_refused_until_kv_restarts():
     assert found == [NO_FAULT, Fault.TIME_BACKWARDS, Fault.FRAMES_LAGGING, Fault.FRAMES_LAGGING, NO_FAULT]
 
 
+def test_a_new_acquisition_on_the_same_clock_does_not_excuse_lag():
+    found = faults_of((0, 0, 100, 0), (0.2, 0, 102.2, 0), (30, 0, 132, 1), (60, 0, 160, 2))
+    assert found == [NO_FAULT, Fault.FRAMES_LAGGING, Fault.FRAMES_LAGGING, NO_FAULT]
+
+
 def test_the_fraction_clock_counts_the_pause_between_acquisitions():
     clock = FrameClock(TimingSettings())
     faults_of((60, 0, 100, 0), (0, 0, 280, 1), clock=clock)

@@ -106,6 +106,12 @@ def test_by_default_an_excursion_holds_at_once_and_until_resumed():
     assert fraction.frame().hold is Hold.NONE
 
 
+def test_an_excursion_during_a_failed_output_still_needs_a_resume():
+    fraction = Fraction()
+    fraction.frame((0, 6, 0), Fault.OUTPUT_FAILED)
+    assert [fraction.frame().hold for _ in range(9)][-1] is Hold.AWAITING_RESUME
+
+
 def test_grace_warns_and_counts_time_outside_cumulatively():
     fraction = Fraction(**GRACE)
     results = [fraction.frame((0, si, 0)) for si in [0, 4, 4, 4, 4, 0, 0, 4, 4, 4, 4]]

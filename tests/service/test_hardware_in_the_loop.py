@@ -36,18 +36,24 @@ SITE = {
 
 # Runs the real command with a marker stage that misbehaves while a file exists.
 SABOTEUR = """
-import os, time
+import os, random, time
 from kvtrack.markers.finder import MarkerFinder
 from kvtrack_tools.cli import main
 
 real_find = MarkerFinder.find
+random.seed(0)
 
 def find(*arguments):
     while os.path.exists(os.environ["SABOTAGE"] + "/stick"):
         time.sleep(0.01)
     if os.path.exists(os.environ["SABOTAGE"] + "/throw"):
         raise ValueError("Doe, Jane")
-    return real_find(*arguments)
+    sightings = real_find(*arguments)
+    if os.path.exists(os.environ["SABOTAGE"] + "/leap"):
+        sightings.uv_mm += (0, random.choice((-1, 1)) * random.uniform(25, 80))
+    if os.path.exists(os.environ["SABOTAGE"] + "/stretch"):
+        sightings.uv_mm *= 1.4
+    return sightings
 
 MarkerFinder.find = find
 main()
@@ -77,6 +83,7 @@ GRABBER_FAULTS = {
     "exposure-drop": Fault.EXPOSURE_DROP,
     "all-markers-gone": Fault.TOO_FEW_MARKERS | Fault.LOW_SCORE,
     "blade": Fault.TOO_FEW_MARKERS | Fault.LOW_SCORE | Fault.BLANK_IMAGE | Fault.EXPOSURE_DROP,
+    "marker-migrated": Fault.LOW_SCORE,
     "missing-angle": Fault.MISSING_ANGLE,
     "gantry-speed": Fault.GANTRY_SPEED,
     "time-backwards": Fault.TIME_BACKWARDS,
@@ -93,7 +100,10 @@ def faulty_run(tmp_path_factory):
         {"kind": kind, "at_s": FIRST_FAULT_S + FAULT_EVERY_S * k, "duration_s": FAULT_S}
         for k, kind in enumerate(GRABBER_FAULTS)
     ]
+    # One migrated marker is simply left out, so move a second the other way.
+    migrated = next(fault for fault in faults if fault["kind"] == "marker-migrated")
     end_s = FIRST_FAULT_S + FAULT_EVERY_S * len(faults)
+    faults.append(migrated | {"marker": 3, "offset_mm": [0, -4, 0]})
     imager = SITE["imager"] | {"faults": faults, "arcs": [{"duration_s": end_s + 30}]}
     with Rig(tmp_path_factory.mktemp("faults"), SITE | {"imager": imager}, PLAN) as rig:
         rig.wait_for(lambda heard: heard.packet and (heard.packet.frame_time_s or 0) > end_s, 60)
@@ -195,6 +205,18 @@ def test_an_exception_holds_is_logged_without_its_text_and_is_outlived(rig):
     log = rig.log_file.read_text()
     assert '"exception": "ValueError"' in log
     assert "Doe" not in log
+
+
+@pytest.mark.parametrize(("sabotage", "fault"), [("leap", Fault.IMPLAUSIBLE_JUMP), ("stretch", Fault.SPACING_OFF_PLAN)])
+def test_wrong_sightings_that_get_past_the_tracker_are_held_and_outlived(rig, sabotage, fault):
+    since = len(rig.heard)
+    (rig.folder / sabotage).touch()
+    rig.wait_for(held_for(fault), since=since)
+    (rig.folder / sabotage).unlink()
+    rig.wait_for(permitted)
+    assert all(
+        heard.packet.position_mm == pytest.approx((1, 2, -1), abs=1) for heard in filter(permitted, rig.heard[since:])
+    )
 
 
 def test_a_stopped_process_is_silent_and_sends_no_old_permit_when_continued(rig):

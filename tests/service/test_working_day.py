@@ -1,6 +1,7 @@
 """A day of patients through one service, unpaced, on a linac whose gantry stops whenever the beam is held."""
 
 import asyncio
+import shutil
 import struct
 from pathlib import Path
 
@@ -124,7 +125,7 @@ async def liver_fraction(service):
     await room.load_plan()
     assert (await room.frame()).state is not State.TRACKING
     await room.kv_only(45)
-    assert service.status()["fraction"]["suggested_shift"]["basis"] == "plateau"
+    assert service.status()["fraction"]["suggested_shift"]["basis"] == "breath hold"
     room.pause(60)
     await room.recentre()
     await room.treat(200)
@@ -135,7 +136,8 @@ async def start_lung_fraction(service):
     room = Room(service, "lung", body="thorax", motion="breathing", seed=3)
     await room.load_plan()
     await room.kv_only(30)
-    assert service.status()["fraction"]["suggested_shift"]["basis"] == "breathing mean"
+    suggested = service.status()["fraction"]["suggested_shift"]
+    assert (suggested["basis"], suggested["shift_mm"]) == ("exhale level", pytest.approx((0, 0, 0), abs=1))
     room.pause(30)
     await room.treat(80)
     return room
@@ -169,7 +171,7 @@ def test_every_fraction_of_the_day_completes(tmp_path):
 
 
 @pytest.mark.parametrize("times", [0, 2, -1], ids=["omitted", "doubled", "reversed"])
-@pytest.mark.parametrize("setup_error_mm", [(5, 0, 0), (0, 5, 0), (0, 0, 5)], ids=["lr", "si", "ap"])
+@pytest.mark.parametrize("setup_error_mm", [(5, 0, 0), (0, 5, 0), (0, 0, 5), (4, 0, 4)], ids=["lr", "si", "ap", "both"])
 def test_a_wrong_couch_shift_is_caught_and_never_treated(tmp_path, setup_error_mm, times):
     async def fraction():
         async with UnpacedService(site(tmp_path), "elekta") as service:
@@ -184,6 +186,21 @@ def test_a_wrong_couch_shift_is_caught_and_never_treated(tmp_path, setup_error_m
             assert Fault.COUCH_MISMATCH in room.faults
             assert Hold.NONE not in room.holds
             assert results[-1].hold is Hold.OUTSIDE_GATE
+
+    asyncio.run(fraction())
+
+
+def test_a_move_along_the_beam_that_nobody_typed_is_held_within_30_degrees(tmp_path):
+    async def fraction():
+        async with UnpacedService(site(tmp_path), "elekta") as service:
+            room = Room(service, "prostate", motion="static")
+            await room.load_plan()
+            await room.kv_only(15)
+            room.pause(60)
+            room.scene.move_couch(room.time_s, (6, 0, 0))
+            await room.kv_only(15, ARC_DEG_S)
+            assert all(result.hold is not Hold.NONE or result.in_grace for result in await room.kv_only(5, ARC_DEG_S))
+            assert {result.hold for result in await room.kv_only(10, ARC_DEG_S)} == {Hold.OUTSIDE_GATE}
 
     asyncio.run(fraction())
 
@@ -240,14 +257,56 @@ def test_a_receiver_that_adds_up_kim_datagrams_settles_and_is_never_driven_away(
         async with UnpacedService(site(tmp_path), "elekta", sinks=[couch]) as service:
             room = Room(service, "prostate", motion="static", setup_error_mm=(0, 2, 0))
             await room.load_plan()
-            while not couch.y_mm:
-                await room.frame(CBCT_DEG_S * STEP_S)
+
+            async def follow(frames):
+                for _ in range(frames):
+                    before_mm = couch.y_mm
+                    await room.frame(CBCT_DEG_S * STEP_S)
+                    room.scene.move_couch(room.time_s + 0.01, (0, couch.y_mm - before_mm, 0))
+
+            await follow(80)
             settled_mm = couch.y_mm
             assert settled_mm == pytest.approx(-2, abs=0.2)
             await asyncio.sleep(0.8)  # silence, with its repeated holds
             await service.do("resume")
             room.scene.faults = [Injection(kind="blank")]
-            await room.kv_only(3)
+            await follow(15)
             assert couch.y_mm == settled_mm
+            room.scene.faults = []
+            await follow(30)
+            assert couch.y_mm == pytest.approx(-2, abs=0.2)
+
+    asyncio.run(fraction())
+
+
+def test_a_frame_whose_angle_is_not_a_number_is_a_missing_angle(tmp_path):
+    async def fraction():
+        async with UnpacedService(site(tmp_path), "elekta") as service:
+            room = Room(service, "prostate")
+            await room.load_plan()
+            frame = room.scene.render(0.0, 0.0)
+            frame.exposure = frame.exposure._replace(view=frame.exposure.view._replace(kv_angle_deg=np.nan))
+            message = await service.show(frame)
+            assert message.result.faults == Fault.MISSING_ANGLE
+            assert np.isfinite(struct.unpack("<7d?", kim.encode(message))).all()
+
+    asyncio.run(fraction())
+
+
+def test_a_record_that_is_removed_holds_the_beam_until_the_plan_is_loaded_again(tmp_path):
+    async def fraction():
+        async with UnpacedService(site(tmp_path), "elekta") as service:
+            room = Room(service, "prostate")
+            await room.load_plan()
+            await room.kv_only(12)
+            await asyncio.sleep(0.1)
+            shutil.rmtree(tmp_path / service.status()["fraction"]["record"])
+            while Fault.RECORDER_FAILED not in room.faults:
+                await room.frame()
+                await asyncio.sleep(0.02)
+            assert all(Fault.RECORDER_FAILED in result.faults for result in await room.kv_only(5))
+            await room.load_plan()
+            await asyncio.sleep(0.3)
+            await room.treat(5)
 
     asyncio.run(fraction())

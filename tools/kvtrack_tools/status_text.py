@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from kvtrack.couch import Readout
 from kvtrack.errors import printable
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 
@@ -49,11 +50,13 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
         yield "Target", f"{in_words(status['position_mm'], lying)}, to within {status['error95_mm']:.1f} mm"
     if fraction["arc_needed_deg"] > 0:
         yield "Arc needed", f"{math.ceil(fraction['arc_needed_deg'])} degrees more with kV only"
+    if fraction["couch_readout"]:
+        yield "Couch at", str(Readout(**fraction["couch_readout"]))
     if any(fraction["couch_shifted_mm"]):
         yield "Couch moved", in_words(fraction["couch_shifted_mm"], lying)
     if shift := fraction["suggested_shift"]:
         yield "To recentre", f"move the patient {in_words(shift['shift_mm'], lying)} (from the {shift['basis']})"
-        yield "  couch", "VRT {vrt_cm:+.2f}, LNG {lng_cm:+.2f}, LAT {lat_cm:+.2f} cm".format_map(shift)
+        yield "  couch", f"by {Readout(*(shift[name] for name in Readout._fields))}"
     if fraction["awaiting_resume"]:
         yield "Resume", "needed: kvtrack ctl resume"
     yield "Record", fraction["record"]

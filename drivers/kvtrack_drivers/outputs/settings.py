@@ -1,5 +1,6 @@
 """The entries of a site file's `outputs`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -47,8 +48,19 @@ def output_settings(sections: list[dict[str, Any]], site_file: Path) -> list[Out
         model = _DRIVERS.get(str(section.get("driver")))
         if model is None:
             raise InputError(site_file, f"expected one of {', '.join(_DRIVERS)}", f"{place} > driver")
-        output = validate(model, section, site_file, place)
-        if output in outputs:  # a receiver that adds up positions would get each twice
-            raise InputError(site_file, "repeats an earlier output", place)
-        outputs.append(output)
+        outputs.append(validate(model, section, site_file, place))
+    _refuse_repeats(outputs, site_file)
     return outputs
+
+
+def build_outputs(outputs: list[OutputSettings], site_file: Path) -> list[PositionSink]:
+    sinks = [output.build() for output in outputs]
+    _refuse_repeats([sink.name for sink in sinks], site_file)  # two host names may be one address
+    return sinks
+
+
+def _refuse_repeats(outputs: Sequence[object], site_file: Path) -> None:
+    """A receiver that adds up positions would get each twice."""
+    for index, output in enumerate(outputs):
+        if output in outputs[:index]:
+            raise InputError(site_file, "repeats an earlier output", f"outputs > entry {index + 1}")

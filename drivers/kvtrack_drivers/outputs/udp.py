@@ -9,13 +9,13 @@ from kvtrack.ports import Message
 
 class UdpSink:
     def __init__(self, host: str, port: int, encode: Callable[[Message], bytes]) -> None:
-        self.name = f"udp {host}:{port}"
         try:
             # Looked up once, here: a name server must never delay a frame. Receivers mostly listen on IPv4.
             choice = min(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM), key=lambda choice: choice[0])
         except (OSError, UnicodeError):
-            raise InputError(self.name, "the host name is not known") from None
+            raise InputError(f"output to {host}", "the host name is not known") from None
         self._encode, self._address = encode, choice[4]
+        self.name = f"udp {choice[4][0]}:{port}"
         self._socket = socket.socket(choice[0], socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         self._connected = False

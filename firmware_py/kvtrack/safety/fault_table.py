@@ -30,13 +30,13 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         _LOSE,
         TWO_FRAMES_S,
         "The markers are too faint to be sure of.",
-        "Raise the kV exposure or, with kV only, turn the gantry to a thinner view.",
+        "Check that this is the patient's plan. With kV only, turn to a thinner view, or raise the kV exposure.",
     ),
     Fault.TOO_FEW_MARKERS: FaultRule(
         _LOSE,
         TWO_FRAMES_S,
         "Too few of the plan's markers are in view.",
-        "Open the kV blades and check the set-up. Exclude a marker that is known to be gone.",
+        "Check the plan, the set-up and the kV blades. Exclude a marker that is known to be gone.",
     ),
     Fault.SPACING_OFF_PLAN: FaultRule(
         _LOSE,
@@ -102,7 +102,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         _LOSE,
         0.5,
         "Frames arrive later and later after their exposure.",
-        "Check the network and the imaging workstation's load, then start a new kV acquisition.",
+        "Check the network and the imaging workstation's load. If its clock was set back, load the plan again.",
     ),
     Fault.UNREADABLE_FRAME: FaultRule(
         _LOSE,
@@ -132,7 +132,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         _HOLD,
         0.3,
         "The record cannot be written.",
-        "Free space on the record disk; kvtrack keeps trying.",
+        "Free space on the record disk; kvtrack keeps trying. If the record was removed, load the plan again.",
     ),
     Fault.INTERNAL_ERROR: FaultRule(
         _LOSE,

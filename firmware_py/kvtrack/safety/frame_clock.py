@@ -46,7 +46,7 @@ class FrameClock:
         if not math.isfinite(exposure.time_s + exposure.view.kv_angle_deg):
             return Fault.MISSING_ANGLE
         good, previous = self._good, self._previous
-        if good is None or previous is None or self._starts_acquisition(exposure, arrived_s):
+        if good is None or previous is None or self._clock_restarts(exposure, arrived_s):
             return NO_FAULT
         step_s = exposure.time_s - previous.time_s
         if step_s <= 0:
@@ -54,7 +54,8 @@ class FrameClock:
         if arrived_s is not None and self._lag_s(exposure, arrived_s) > self._settings.max_lag_ms / 1000:
             return Fault.FRAMES_LAGGING
         # Against both, since one of a run of wild angles may fall near the last good one by chance.
-        if step_s < PAUSE_S and not (self._can_turn(previous, exposure) and self._can_turn(good, exposure)):
+        unbroken = step_s < PAUSE_S and exposure.acquisition == previous.acquisition
+        if unbroken and not (self._can_turn(previous, exposure) and self._can_turn(good, exposure)):
             return Fault.GANTRY_SPEED
         return NO_FAULT
 
@@ -68,14 +69,14 @@ class FrameClock:
         if faults is Fault.MISSING_ANGLE:
             return faults
         if faults:
-            self._stepped_back |= faults is Fault.TIME_BACKWARDS
+            self._stepped_back |= self._previous is not None and exposure.time_s < self._previous.time_s
         else:
             self._accept(exposure, arrived_s)
         self._previous, self._previous_arrived_s = exposure, arrived_s
         return faults
 
     def _accept(self, exposure: Exposure, arrived_s: float | None) -> None:
-        afresh = self._starts_acquisition(exposure, arrived_s)
+        afresh = self._clock_restarts(exposure, arrived_s)
         if self._good is not None:
             step_s = exposure.time_s - self._good.time_s
             if afresh and arrived_s is not None and self._good_arrived_s is not None:
@@ -91,15 +92,20 @@ class FrameClock:
         self.time_s = exposure.time_s + self._offset_s
 
     def _lag_s(self, exposure: Exposure, arrived_s: float) -> float:
-        """How much later this frame came than the promptest of its acquisition."""
+        """How much later this frame came than the promptest on the same clock."""
         drift_s = CLOCK_DRIFT * (arrived_s - (self._good_arrived_s or arrived_s))
         return arrived_s - exposure.time_s - self._least_delay_s - drift_s
 
-    def _starts_acquisition(self, exposure: Exposure, arrived_s: float | None) -> bool:
+    def _clock_restarts(self, exposure: Exposure, arrived_s: float | None) -> bool:
+        """A clock that plainly ran on is held to its old promptness, in a new acquisition too."""
         previous = self._previous
-        if previous is None or exposure.acquisition != previous.acquisition:
+        if previous is None:
             return True
-        if arrived_s is None or self._previous_arrived_s is None or arrived_s - self._previous_arrived_s < PAUSE_S:
-            return False
+        step_s, new_acquisition = exposure.time_s - previous.time_s, exposure.acquisition != previous.acquisition
+        if arrived_s is None or self._previous_arrived_s is None:
+            return new_acquisition
+        waited_s = arrived_s - self._previous_arrived_s
+        if new_acquisition:
+            return self._stepped_back or not waited_s / 2 < step_s < waited_s + PAUSE_S
         # A pause alone proves nothing: frames held up on the network also come after one.
-        return self._stepped_back or exposure.time_s <= previous.time_s
+        return waited_s >= PAUSE_S and (self._stepped_back or step_s < 0)

@@ -1,4 +1,4 @@
-"""Where the target rests: its breathing mean or its plateau, never one frame."""
+"""Where the target rests: a plateau, or the part of its breathing that was planned; never one frame."""
 
 from collections import deque
 from typing import Literal, NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtrack.geometry import Floats, Vector, View, to_beam_axes
+from kvtrack.plan import PlannedAt
 
 PLATEAU_S = 3.0
 """Longer than the pause at the end of a breath."""
@@ -15,13 +16,15 @@ LEAST_BREATHING_S = 8.0
 MOST_BREATHING_S = 20.0
 LONGEST_GAP_S = 1.5
 KEPT_FRAMES = 600
+EXHALE_SHARE = 0.3
+"""The most superior share of the breathing that counts as exhale."""
+
+Basis = Literal["plateau", "breathing mean", "exhale level", "breath hold"]
 
 
 class Resting(NamedTuple):
     position_mm: Vector
-    basis: Literal["plateau", "breathing mean"]
-    spread_mm: float
-    """The standard deviation of what was averaged."""
+    basis: Basis
     across_mm: float
     """The mean of the position's part across the beam, which the images measure directly."""
     across_axis: tuple[float, float]
@@ -29,15 +32,15 @@ class Resting(NamedTuple):
 
 
 class RecentPositions:
-    def __init__(self, breath_hold: bool) -> None:
-        self._breath_hold = breath_hold
+    def __init__(self, planned_at: PlannedAt, superior_sign: float) -> None:
+        self._planned_at, self._superior_sign = planned_at, superior_sign
         self._frames: deque[tuple[float, ...]] = deque(maxlen=KEPT_FRAMES)
 
     def add(self, time_s: float, kv_angle_deg: float, position_mm: Vector) -> None:
         self._frames.append((time_s, kv_angle_deg, *position_mm))
 
-    def clear(self) -> None:
-        self._frames.clear()
+    def emptied(self) -> "RecentPositions":
+        return RecentPositions(self._planned_at, self._superior_sign)
 
     def resting(self) -> Resting | None:
         """From the latest unbroken run of frames; None while that is too short to tell."""
@@ -48,13 +51,19 @@ class RecentPositions:
             return None
         time_s = frames[:, 0]
         starts, still = _plateaus(time_s, frames[:, 2:])
-        # Between breath holds the latest plateau counts, not the breathing that followed it.
-        if still[-1] or (self._breath_hold and still.any()):
-            end = np.flatnonzero(still)[-1]
-            return _average(frames[starts[end] : end + 1], "plateau")
-        if self._breath_hold or time_s[-1] - time_s[0] < LEAST_BREATHING_S:
+        if self._planned_at == "breath-hold":  # the latest hold counts, not the breathing that followed it
+            ends = np.flatnonzero(still)
+            return _average(frames[starts[ends[-1]] : ends[-1] + 1], "breath hold") if len(ends) else None
+        if still[-1]:
+            return _average(frames[starts[-1] :], "plateau")
+        if time_s[-1] - time_s[0] < LEAST_BREATHING_S:
             return None
-        return _average(frames[time_s >= time_s[-1] - MOST_BREATHING_S], "breathing mean")
+        breaths = frames[time_s >= time_s[-1] - MOST_BREATHING_S]
+        if self._planned_at == "mean":
+            return _average(breaths, "breathing mean")
+        _, _, _, y, _ = breaths.T
+        superior_mm = y * self._superior_sign
+        return _average(breaths[superior_mm >= np.quantile(superior_mm, 1 - EXHALE_SHARE)], "exhale level")
 
 
 def _plateaus(time_s: Floats, positions_mm: Floats) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
@@ -66,7 +75,7 @@ def _plateaus(time_s: Floats, positions_mm: Floats) -> tuple[NDArray[np.intp], N
     return starts, (variance < PLATEAU_SPREAD_MM**2) & (starts > 0)
 
 
-def _average(frames: Floats, basis: Literal["plateau", "breathing mean"]) -> Resting:
+def _average(frames: Floats, basis: Basis) -> Resting:
     _, angle_deg, x, y, z = frames.T
     views = View(angle_deg, 0.0, 0.0)
     along_x, _ = to_beam_axes(1.0, 0.0, views)
@@ -75,5 +84,4 @@ def _average(frames: Floats, basis: Literal["plateau", "breathing mean"]) -> Res
     # A tapered window, so that the part of a breath at either end does not pull the mean.
     weights = np.hanning(len(frames) + 2)[1:-1]
     means = np.average([x, y, z, across, along_x, along_z], axis=1, weights=weights).tolist()
-    spread_mm = float(np.sqrt(x.var() + y.var() + z.var()))
-    return Resting((means[0], means[1], means[2]), basis, spread_mm, means[3], (means[4], means[5]))
+    return Resting((means[0], means[1], means[2]), basis, means[3], (means[4], means[5]))

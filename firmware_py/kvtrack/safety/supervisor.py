@@ -56,9 +56,11 @@ class Supervisor:
         """The verdict on a frame. `faults` is everything that is wrong now; `time_s` never runs backwards."""
         self._losing.frame(faults and faults & LOSING_FAULTS, time_s)
         self._holding.frame(faults and faults & ~LOSING_FAULTS, time_s)
-        if self._losing.active or self._holding.active or not estimate.learned:
+        if self._losing.active or not estimate.learned:
             return self._held(exposure, estimate)
-        hold = self.gate.judge(estimate, time_s)
+        hold = self.gate.judge(estimate, time_s)  # also under a failed output, so that no excursion goes unnoticed
+        if self._holding.active:
+            return self._held(exposure, estimate)
         return Result(exposure, State.TRACKING, NO_FAULT, hold, estimate, self.gate.in_grace)
 
     def interrupt(self, estimate: Estimate, faults: Fault) -> Result:

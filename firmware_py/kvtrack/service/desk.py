@@ -111,7 +111,8 @@ class Desk:
         return "The interrupted fraction continues in a linked record. With kV only, turn the gantry until it tracks."
 
     async def _resume(self) -> str:
-        if self._current().result.hold in (Hold.OUTSIDE_GATE, Hold.ROTATION):
+        result = self._current().result
+        if result.in_grace or result.hold in (Hold.OUTSIDE_GATE, Hold.ROTATION):
             raise Refusal("the target is outside the gate")
         await self._apply(Resumed())
         return "Resumed: the beam is permitted once the target is tracked inside the gate."
@@ -135,23 +136,22 @@ class Desk:
         if request.relative:
             change = typed
             after = before and couch.Readout(*(old + step for old, step in zip(before, typed, strict=True)))
-        elif before is None:
+        elif before is None or request.start:
             self._note_readout(fraction, typed)
             return "Noted as the couch's starting position. NO shift was applied: enter the position again after one."
         else:
             change, after = couch.change(before, typed), typed
         shift_mm = couch.to_room_mm(change, self._run.vendor)
         if max(map(abs, shift_mm)) > MAX_SHIFT_MM:
-            raise Refusal(f"that is a shift of over {MAX_SHIFT_MM / 10:g} cm; the values are in centimetres")
+            since = f" from {before}" if before and not request.relative else ""
+            raise Refusal(f"that is a shift of over {MAX_SHIFT_MM / 10:g} cm{since}; the values are in centimetres")
         if max(map(abs, shift_mm)) < 1e-6:
             return "The couch has not moved."
         if after:
             self._note_readout(fraction, after)
         self._frames.hold(Fault.COUCH_UNCONFIRMED)
         await self._apply(CouchShifted(shift_mm))
-        return "Couch shift of VRT {:+.2f}, LNG {:+.2f}, LAT {:+.2f} cm noted. The images must confirm it.".format(
-            *change
-        )
+        return f"Couch shift of {change} noted. The images must confirm it."
 
     def _note_readout(self, fraction: Fraction, readout: couch.Readout) -> None:
         fraction.readout = readout

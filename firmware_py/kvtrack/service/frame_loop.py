@@ -73,6 +73,8 @@ class FrameLoop:
 
     def arrive(self, arrival: Arrival) -> None:
         frame, arrived_s = arrival
+        if isinstance(frame, Frame) and not math.isfinite(sum(frame.exposure.view, frame.exposure.time_s)):
+            frame = LostFrame(Fault.MISSING_ANGLE, "the driver gave a time or geometry that is not a number")
         if isinstance(frame, LostFrame):
             self._lose(frame, arrived_s)
             return

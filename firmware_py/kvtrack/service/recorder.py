@@ -1,5 +1,7 @@
 """Writes records on a thread of its own. What cannot be written yet is kept, within bounds, and tried again."""
 
+import contextlib
+import errno
 import io
 import os
 import queue
@@ -38,6 +40,7 @@ class Recorder:
         self._queue: queue.SimpleQueue[tuple[Appends, int] | None] = queue.SimpleQueue()
         self._backlog: deque[Append] = deque()
         self._files: dict[Path, io.FileIO] = {}
+        self._ours: set[Path] = set()
         self._unsynced: set[Path] = set()
         # Each count is written by one thread only.
         self._offered_bytes = self._taken_bytes = self._backlog_bytes = 0
@@ -97,27 +100,45 @@ class Recorder:
     def _write_backlog(self) -> None:
         while self._backlog:
             path, content, last = self._backlog[0]
-            file = self._files.get(path) or self._create(path)
-            written = file.write(content)
+            file = self._open(path)
+            try:
+                written = file.write(content)
+            except OSError:
+                self._close(path)  # a descriptor that has gone stale on a share never recovers
+                raise
             self._backlog_bytes -= written
             if written < len(content):  # a disk that fills takes part of a line
                 self._backlog[0] = Append(path, content[written:], last)
                 continue
             self._backlog.popleft()
+            self._unsynced.add(path)
             if last:
-                self._unsynced.discard(path)
-                self._files.pop(path).close()
-            else:
-                self._unsynced.add(path)
+                try:
+                    os.fsync(file.fileno())
+                finally:
+                    self._close(path)
+                    self._ours.discard(path)
 
-    def _create(self, path: Path) -> io.FileIO:
-        path.parent.mkdir(mode=0o750, exist_ok=True)
-        # "x" never overwrites. The plan's label may name the patient, so others may not read.
-        self._files[path] = io.FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, 0o640))
+    def _open(self, path: Path) -> io.FileIO:
+        """Only a file that this recorder made is ever opened again. Others may not read: a label may be a name."""
+        if path not in self._files:
+            path.parent.mkdir(mode=0o750, exist_ok=True)
+            mode = "a" if path in self._ours else "x"
+            self._files[path] = io.FileIO(path, mode, opener=lambda name, flags: os.open(name, flags, 0o640))
+            self._ours.add(path)
         return self._files[path]
 
+    def _close(self, path: Path) -> None:
+        self._unsynced.discard(path)
+        with contextlib.suppress(OSError):
+            self._files.pop(path).close()
+
     def _sync(self, now: bool) -> None:
-        if now or time.monotonic() - self._synced_s >= SYNC_EVERY_S:
-            while self._unsynced:
-                os.fsync(self._files[self._unsynced.pop()].fileno())
+        """While broken it runs every time, so that a fault stands until it is really gone."""
+        if now or self._broken or time.monotonic() - self._synced_s >= SYNC_EVERY_S:
+            for path in list(self._unsynced):
+                os.fsync(self._files[path].fileno())
+                if os.fstat(self._files[path].fileno()).st_nlink == 0:
+                    raise OSError(errno.ENOENT, "the open record was removed")
+                self._unsynced.discard(path)
             self._synced_s = time.monotonic()

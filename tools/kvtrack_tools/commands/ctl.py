@@ -62,12 +62,15 @@ def couch(
     lng: Annotated[float | None, typer.Option(metavar="CM", help="Longitudinal.")] = None,
     lat: Annotated[float | None, typer.Option(metavar="CM", help="Lateral.")] = None,
     by: Annotated[bool, typer.Option("--by", help="The values are the change, not the position.")] = False,
+    start: Annotated[bool, typer.Option("--start", help="Correct the starting position; nothing moved.")] = False,
     site: RunningSite = INSTALLED_SITE,
 ) -> None:
     """Enter the couch position as the linac shows it: once at set-up, then after each shift."""
+    if by and start:
+        raise InputError("couch", "give either --by or --start")
     if not by and None in (vrt, lng, lat):
         raise InputError("couch", "a position needs --vrt, --lng and --lat; for a change, add --by")
-    _do(site, "couch", vrt_cm=vrt or 0.0, lng_cm=lng or 0.0, lat_cm=lat or 0.0, relative=by)
+    _do(site, "couch", vrt_cm=vrt or 0.0, lng_cm=lng or 0.0, lat_cm=lat or 0.0, relative=by, start=start)
 
 
 @command.command()

@@ -7,6 +7,7 @@ import typer
 command = typer.Typer(no_args_is_help=True, help="Make a patient's plan file.")
 
 Shape = StrEnum("Shape", ["cylinder", "sphere", "coil"])
+PlannedAt = StrEnum("PlannedAt", {"mean": "mean", "exhale": "exhale", "breath_hold": "breath-hold"})
 Position = StrEnum("Position", {"HFS": "HFS", "FFS": "FFS", "HFP": "HFP", "FFP": "FFP"})
 
 
@@ -29,7 +30,9 @@ def import_plan(
         Position | None, typer.Option(case_sensitive=False, help="Needed if the source does not say.")
     ] = None,
     label: Annotated[str, typer.Option(help="Shown to the operator; never logged or sent.")] = "",
-    breath_hold: Annotated[bool, typer.Option("--breath-hold", help="The patient is treated in breath hold.")] = False,
+    planned_at: Annotated[
+        PlannedAt, typer.Option(case_sensitive=False, help="The part of the breathing that the CT shows.")
+    ] = PlannedAt.mean,
 ) -> None:
     """Write a plan from DICOM RT files or a KIM centroid file."""
     from kvtrack_tools.commissioning.plan_import import Request, import_plan
@@ -38,4 +41,4 @@ def import_plan(
         {} if length_mm is None else {"length_mm": length_mm}
     )
     position = patient_position.value if patient_position else None
-    print(import_plan(sources, out, Request(marker, roi or [], beam or [], position, label, breath_hold)))
+    print(import_plan(sources, out, Request(marker, roi or [], beam or [], position, label, planned_at.value)))

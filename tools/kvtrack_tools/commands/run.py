@@ -7,10 +7,11 @@ def command(config: options.Config) -> None:
     import contextlib
     import sys
 
+    from kvtrack_drivers.outputs.settings import build_outputs
     from kvtrack_tools.site import load_site
 
     site = load_site(config)
-    source, sinks = site.imager.build(), [output.build() for output in site.outputs]
+    source, sinks = site.imager.build(), build_outputs(site.outputs, config)
 
     from kvtrack.service.logs import LogWriter
     from kvtrack.service.main import serve

@@ -21,7 +21,7 @@ class Request(NamedTuple):
     beams: list[str]
     patient_position: str | None
     label: str
-    breath_hold: bool
+    planned_at: str
 
 
 def import_plan(sources: list[Path], out: Path, request: Request) -> str:
@@ -35,7 +35,7 @@ def import_plan(sources: list[Path], out: Path, request: Request) -> str:
     content = {
         **({"label": request.label} if request.label else {}),
         "patient_position": position,
-        **({"breath_hold": True} if request.breath_hold else {}),
+        "planned_at": request.planned_at,
         "markers": [{"position_mm": point, **request.marker} for point in positions_mm],
     }
     validate(Plan, content, sources[0], under="the imported plan")
