@@ -31,7 +31,9 @@ for _function in geometry.KERNEL_FUNCTIONS:
 
 def kernel(function: Function) -> Function:
     """Compiles `function` on first use: cached on disk, free of the GIL, and with division by zero giving inf."""
-    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    # Inlined, because a call may bind to another copy of its callee, which rounds differently, according to whether
+    # that was just compiled or loaded from the cache. A record would then not replay to the same numbers.
+    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", forceinline=True)(function)
     if not numba.config.DISABLE_JIT:
         _cache_by_sources(compiled, function)
     return cast(Function, compiled)

@@ -16,6 +16,18 @@ from kvtrack.jit import kernel
 def inner():
     return {}
 """
+LONG_CALLEE = f"""
+from math import sin
+from kvtrack.jit import kernel
+
+@kernel
+def inner(x):
+    return {" + ".join(f"sin({k} * x)" for k in range(1, 60))}
+
+@kernel
+def outer(x):
+    return inner(inner(x))
+"""
 
 
 def test_a_caller_is_compiled_again_when_a_callee_in_another_file_changes(tmp_path):
@@ -32,3 +44,11 @@ def test_a_caller_is_compiled_again_when_a_callee_in_another_file_changes(tmp_pa
     assert run_with(1) == ["1", "0"]
     assert run_with(1) == ["1", "1"]
     assert run_with(2) == ["2", "0"]
+
+
+def test_a_kernel_holds_its_callees_so_that_it_rounds_the_same_fresh_or_cached(tmp_path):
+    (tmp_path / "sample.py").write_text(LONG_CALLEE)
+    script = "from sample import outer; outer(1.0); print(*outer.inspect_asm().values())"
+    assembly = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path, text=True)
+    assert "outer" in assembly
+    assert "inner" not in assembly
