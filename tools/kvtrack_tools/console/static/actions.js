@@ -195,7 +195,7 @@ function showRelocking() {
   byId("relocking").hidden = !toClick;
   byId("picture").classList.toggle("picking", Boolean(toClick?.length));
   if (!toClick) return;
-  const next = toClick.length ? `Click marker ${toClick[0] + 1} in the image.` : "Check the squares.";
+  const next = toClick.length ? `Click marker ${toClick[0] + 1}.` : "Check the squares.";
   write("relock-prompt", `${next} Re-locking holds the beam.`);
   write("relock-send", clicks.size ? `Re-lock on ${clicks.size} clicked` : "Search with no clicks");
   byId("relock-skip").disabled = !toClick.length;

@@ -91,10 +91,10 @@ function showWorst({ worst, fraction }) {
   write("worst-basis", sum || (fraction ? "Nothing: the target is not tracked" : ""));
 }
 
-function showTracker({ state, fraction, error95_mm, rotation_deg }, mostArcDeg) {
+function showTracker({ state, causes, fraction, error95_mm, rotation_deg }, mostArcDeg) {
   const arcDeg = fraction?.arc_needed_deg ?? 0;
-  write("state", fraction ? STATES[state] : NONE);
-  byId("learned").value = arcDeg > 0 ? 1 - arcDeg / mostArcDeg : Number(state === "tracking");
+  write("state", !fraction ? NONE : causes[0]?.name === "frames_stopped" ? "Waiting for kV" : STATES[state]);
+  byId("learned").value = arcDeg > 0 ? 1 - arcDeg / mostArcDeg : Number(state === "tracking" || state === "lost");
   const error = error95_mm == null ? "" : `error95 ${error95_mm.toFixed(1)} mm; limit ${fraction.gate.max_error95_mm}`;
   write("learning", arcDeg > 0 ? `Needs ${Math.ceil(arcDeg)}° more arc, with kV only` : error);
   const turns = rotation_deg?.map((deg, k) => `${AXES[k].name.toUpperCase()} ${signed(deg, 0)}°`);

@@ -4,8 +4,8 @@ import { AXES, byId, signed, styleOf, surface, write } from "./page.js";
 
 const GAP_S = 0.6;
 const TICK_S = 15;
-const HEADROOM = 1.45;
-const REACHES_MM = [2, 3, 4.5, 6, 8, 12, 15, 20, 30, 50, 80, 120];
+const MARGIN = 0.22;
+const REACHES_MM = [1, 2, 3, 4.5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 60, 100];
 
 export function drawTraces({ view, samples, at_s, trace_s }) {
   const gate = view?.fraction?.gate;
@@ -19,18 +19,21 @@ export function drawTraces({ view, samples, at_s, trace_s }) {
     if (!gate) return;
     const limits = { tolerance: gate.tolerance_mm[axis.name], outer: gate.grace_s ? gate.outer_limit_mm[axis.name] : [] };
     const sizes = [...limits.tolerance, ...limits.outer, ...tracked.flat().map((sample) => sample.position_mm[k])];
-    const furthest = Math.max(...sizes.map(Math.abs));
-    const reach = REACHES_MM.find((mm) => mm >= HEADROOM * furthest) ?? HEADROOM * furthest;
+    const [least, most] = [Math.min(...sizes), Math.max(...sizes)];
+    const [below, above] = [-least, most].map((mm) => reachFor(mm + MARGIN * (most - least)));
     const lowest = k === AXES.length - 1;
     const [left, top, bottom] = [3.2 * plot.rem, 0.2 * plot.rem, plot.height - (lowest ? 2 : 0.5) * plot.rem];
     Object.assign(plot, { left, top, bottom, lowest, colour: styleOf(canvas, "--colour"), quiet: styleOf(canvas, "--quiet") });
     plot.x = (time_s) => plot.width - ((at_s - time_s) / trace_s) * (plot.width - left);
-    plot.y = (mm) => (top + bottom) / 2 - (Math.max(-1, Math.min(1, mm / reach)) * (bottom - top)) / 2;
+    plot.y = (mm) => top + Math.max(0, Math.min(1, (above - mm) / (above + below))) * (bottom - top);
     drawTime(plot, held, at_s, trace_s);
     drawGate(plot, limits, axis);
     for (const run of tracked) drawRun(plot, run, k);
   });
 }
+
+/** In steps, so that the scale seldom changes. */
+const reachFor = (mm) => REACHES_MM.find((reach) => reach >= mm) ?? mm;
 
 /** The unbroken stretches of samples that pass `wanted`. */
 function runs(samples, wanted) {
