@@ -48,6 +48,8 @@ def _values(timeline: Timeline) -> dict[str, Any]:
         seconds.update(held.causes_s)
     begun = Counter(next(iter(held.causes_s)) for held in holds)
     settings = timeline.settings.model_dump(mode="json") | {"gate": timeline.gate.model_dump(mode="json")}
+    if timeline.settings.markers.tracker != "mean-shift":
+        del settings["markers"]["mean_shift"]
     return {
         "timeline": timeline,
         "header": header,
@@ -77,6 +79,8 @@ def _flattened(settings: dict[str, Any], under: str = "") -> Iterator[tuple[str,
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{under}{key}.")
+        elif isinstance(value, float):
+            yield under + key, f"{value:g}"
         else:
             yield under + key, "none" if value is None else str(value).replace("'", "")
 
