@@ -9,9 +9,9 @@ from kvtrack.geometry import Floats, Panel, Vector, View, magnification, project
 from kvtrack.jit import kernel
 from kvtrack.safety.faults import NO_FAULT, Fault
 
-BLANK_COUNT = 14.0
-"""A mean count under this is the panel's own noise."""
-BLANK_RATIO = 0.04
+BLANK_COUNT = 24.0
+"""A mean count under this is the panel's own offset and noise."""
+BLANK_RATIO = 0.06
 """Under this share of the last usable frame's level, a frame holds no more than that frame's after-image."""
 DROP_RATIO = 0.25
 """Under this share of the recent level, the after-image of the markers rivals the markers."""

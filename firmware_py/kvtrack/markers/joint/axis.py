@@ -48,7 +48,7 @@ def learn_axis(axis: Floats, track: Any, right: Vector) -> None:
 
 @kernel
 def have_planned_lengths(tracks: Records, axes: Floats) -> bool:
-    """Whether most of the markers now seen are as long as the plan says. A coil may have curled up."""
+    """Whether most of the markers now seen are as long as the plan says. A coil may have curled a little."""
     votes = 0
     for k in range(len(tracks)):
         track = tracks[k]
@@ -58,7 +58,7 @@ def have_planned_lengths(tracks: Records, axes: Floats) -> bool:
         )
         allowed_mm = _LENGTH_ERROR * track.half_axis_mm + _LENGTH_ERROR_MM
         if track.found:
-            votes += 1 if excess_mm <= allowed_mm and (excess_mm >= -allowed_mm or track.flexible) else -1
+            votes += 1 if excess_mm <= allowed_mm and -excess_mm <= allowed_mm * (2 if track.flexible else 1) else -1
     return votes > 0
 
 

@@ -9,7 +9,8 @@ from kvtrack.markers.blobs import Records
 from kvtrack.markers.joint.state import PER_MARKER
 
 _LEASH_MM = 3.5
-_LEASH_PER_ARM = 0.17  # a rotation of ten degrees
+_LEASH_ROTATION = math.radians(15)
+_EARLY_STRETCH_MM, _EARLY_DEG = 2.3, 45.0
 _MERGING_MM = 1.2
 _MOST_APART_MM = 60.0  # for a swap; further apart, rotation alone can reverse two markers
 _SWAPPED_MM = 1.8
@@ -36,19 +37,18 @@ def mark_strays(tracks: Records, mean: Floats) -> None:
 
 @kernel
 def _pull_on_leash(tracks: Records, mean: Floats, k: int) -> float:
-    """Its offset from the others' mean offset, over the most that plan error, strain and rotation explain."""
-    others, offset_mm2 = len(tracks) - 1, 0.0
-    for axis in range(3):
-        offset = 0.0
-        for j in range(len(tracks)):
-            offset += (mean[PER_MARKER * k + axis] - mean[PER_MARKER * j + axis]) / others
-        offset_mm2 += offset**2
-    x = y = z = 0.0
+    """How far it has been led from the plan, over the most that plan error, strain and rotation explain."""
+    pull = stretch_mm = 0.0
     for j in range(len(tracks)):
-        x += (tracks[k].plan_x - tracks[j].plan_x) / others
-        y += (tracks[k].plan_y - tracks[j].plan_y) / others
-        z += (tracks[k].plan_z - tracks[j].plan_z) / others
-    return math.sqrt(offset_mm2) / math.hypot(_LEASH_MM, _LEASH_PER_ARM * 1.5 * math.sqrt(x * x + y * y + z * z))
+        first, second, a, b = tracks[k], tracks[j], PER_MARKER * k, PER_MARKER * j
+        x, y, z = first.plan_x - second.plan_x, first.plan_y - second.plan_y, first.plan_z - second.plan_z
+        dx, dy, dz = mean[a] - mean[b], mean[a + 1] - mean[b + 1], mean[a + 2] - mean[b + 2]
+        length = math.sqrt(x * x + y * y + z * z)
+        pull += math.sqrt(dx * dx + dy * dy + dz * dz) / math.hypot(_LEASH_MM, _LEASH_ROTATION * length)
+        stretch_mm += abs(math.sqrt((x + dx) ** 2 + (y + dy) ** 2 + (z + dz) ** 2) - length) / (1 + 0.005 * length)
+    # Early on, a track that changes the layout's shape has more likely started on the wrong thing than been strained.
+    early = stretch_mm / _EARLY_STRETCH_MM if tracks[k].seen_deg < _EARLY_DEG else 0.0
+    return max(pull, early) / (len(tracks) - 1)
 
 
 @kernel
@@ -78,27 +78,25 @@ def share_out_blobs(tracks: Records) -> None:
     for i in range(len(tracks)):
         tracks[i].merged = False
         for j in range(i):
-            first, second = tracks[i], tracks[j]
-            if first.excluded or second.excluded:
-                continue
-            touching = (first.radius_mm + second.radius_mm + _MERGING_MM) * first.scale
-            expected = math.hypot(
-                first.expected_column - second.expected_column, first.expected_row - second.expected_row
-            )
-            if expected < touching and is_present(first) and is_present(second):
-                first.merged = second.merged = True
-                first.variance, second.variance = first.variance + touching**2 / 4, second.variance + touching**2 / 4
-            elif (
-                first.matched
-                and second.matched
-                and math.hypot(first.column - second.column, first.row - second.row) < touching / 2
-            ):
-                if is_present(first) != is_present(second):
-                    tracks[j if is_present(first) else i].matched = False
-                elif expected > touching:
-                    tracks[j if _off_expected(first) < _off_expected(second) else i].matched = False
+            if not (tracks[i].excluded or tracks[j].excluded):
+                _share_out(tracks, i, j)
     for k in range(len(tracks)):
         tracks[k].found = tracks[k].matched  # subject to the gate
+
+
+@kernel
+def _share_out(tracks: Records, i: int, j: int) -> None:
+    first, second = tracks[i], tracks[j]
+    touching = (first.radius_mm + second.radius_mm + _MERGING_MM) * first.scale
+    merging = math.hypot(first.expected_column - second.expected_column, first.expected_row - second.expected_row) < touching
+    if is_present(first) and is_present(second):
+        if merging:
+            first.merged = second.merged = True
+            first.variance, second.variance = first.variance + touching**2 / 4, second.variance + touching**2 / 4
+    elif first.matched and second.matched and math.hypot(first.column - second.column, first.row - second.row) < touching / 2:
+        first_keeps = is_present(first) or (not is_present(second) and _off_expected(first) < _off_expected(second))
+        loser = tracks[j if first_keeps else i]
+        loser.matched, loser.merged = False, merging
 
 
 @kernel

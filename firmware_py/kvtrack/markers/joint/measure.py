@@ -20,6 +20,7 @@ _CLEAR_BLOB, _CLEAR_FIT = 5.0, 8.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
 _MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
 _FADED = 0.35
+_RETURN_MM, _NEWCOMER_MM = 2.0, 2.8
 _HIDDEN_SHARE = 0.3
 _MOST_PRESENCE = 5.0  # log odds
 
@@ -38,12 +39,12 @@ def start_fits(tracks: Records, locked: bool) -> None:
         way = track.half_column * track.expected_half_column + track.half_row * track.expected_half_row
         track.bow = track.bow if is_present(track) and way > 0 else 0.0
         recognisable = track.usual_contrast > 0 or track.half_axis_mm == 0
-        track.fitted = track.unsettled = not track.excluded and (track.matched or recognisable)
+        track.fitted = track.unsettled = not track.excluded and (track.matched or track.merged or recognisable)
         track.contrast = min(CONTRAST_PER_DARKNESS * track.darkness, 0.9) if track.matched else usual
         if is_present(track):
             track.contrast = track.usual_contrast
         # One that has been missing must first show itself in what the others leave unexplained.
-        track.casts = track.fitted and (is_present(track) or not locked)
+        track.casts = track.fitted and (is_present(track) or (track.matched and not locked))
 
 
 @kernel
@@ -73,18 +74,19 @@ def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: F
 
 
 @kernel
-def judge(tracks: Records, following: bool) -> None:
+def judge(tracks: Records, locked: bool, following: bool) -> None:
     """Sets `found` where the fit is clear of the noise, and as dark as, and shaped like, the marker was."""
     change, usual = contrast_change(tracks), _mean_usual_contrast(tracks)
     for k in range(len(tracks)):
         track = tracks[k]
         expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
-        track.found = (
-            track.fitted
-            and _is_there(track, expected)
-            and _same_shape(track)
-            and _is_no_edge(track, 2.0 if following and is_present(track) else 1.0)
-        )
+        leniency = 2.0 if following and is_present(track) else 1.0
+        track.found = track.fitted and _is_there(track, expected) and _same_shape(track) and _is_no_edge(track, leniency)
+        if locked and not is_present(track):
+            # However long it has been missing, what turns up further off than this is more likely a clip.
+            off_mm = math.hypot(track.column - track.prior_column, track.row - track.prior_row) / track.scale
+            reach_mm = _RETURN_MM if track.usual_contrast > 0 else _NEWCOMER_MM
+            track.found &= off_mm < reach_mm + 0.03 * math.hypot(track.plan_x, track.plan_z)
 
 
 @kernel

@@ -21,6 +21,7 @@ _CLOSE_EVIDENCE = 10.0  # for each marker, to be content with the closest search
 _MOST_PULL_MM = 5.0
 _LEAST_EVIDENCE = 5.0
 _LEAST_FOR_JUMP = 8.0
+_CHANCE_PER_MARKER = 1.2  # each further marker can pick up some noise
 _GAP_S = 1.0
 
 
@@ -100,7 +101,8 @@ def is_following(target: Any) -> bool:
 @kernel
 def is_believable(target: Any) -> bool:
     following = is_following(target)
-    if target.matched == 0 or target.evidence < (_LEAST_EVIDENCE if following else _LEAST_FOR_JUMP):
+    by_chance = _CHANCE_PER_MARKER * max(target.on_panel - 3, 0.0)
+    if target.matched == 0 or target.evidence < by_chance + (_LEAST_EVIDENCE if following else _LEAST_FOR_JUMP):
         return False
     if target.on_panel <= 1:
         # With no layout to go by, a marker is known only by being nearer than any look-alike was.
