@@ -88,12 +88,18 @@ def share_out_blobs(tracks: Records) -> None:
 def _share_out(tracks: Records, i: int, j: int) -> None:
     first, second = tracks[i], tracks[j]
     touching = (first.radius_mm + second.radius_mm + _MERGING_MM) * first.scale
-    merging = math.hypot(first.expected_column - second.expected_column, first.expected_row - second.expected_row) < touching
+    merging = (
+        math.hypot(first.expected_column - second.expected_column, first.expected_row - second.expected_row) < touching
+    )
     if is_present(first) and is_present(second):
         if merging:
             first.merged = second.merged = True
             first.variance, second.variance = first.variance + touching**2 / 4, second.variance + touching**2 / 4
-    elif first.matched and second.matched and math.hypot(first.column - second.column, first.row - second.row) < touching / 2:
+    elif (
+        first.matched
+        and second.matched
+        and math.hypot(first.column - second.column, first.row - second.row) < touching / 2
+    ):
         first_keeps = is_present(first) or (not is_present(second) and _off_expected(first) < _off_expected(second))
         loser = tracks[j if first_keeps else i]
         loser.matched, loser.merged = False, merging

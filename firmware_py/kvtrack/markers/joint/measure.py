@@ -16,11 +16,12 @@ CONTRAST_PER_DARKNESS = 1.5
 _PASSES = 4
 _LEAST_PIXELS = 20
 _LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
-_CLEAR_BLOB, _CLEAR_FIT = 5.0, 8.0
+_CLEAR_BLOB, _CLEAR_FIT, _PLAIN_FIT = 5.0, 8.0, 18.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
 _MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
 _FADED = 0.35
-_RETURN_MM, _NEWCOMER_MM = 2.0, 2.8
+_RETURN_MM, _NEWCOMER_MM = 1.2, 2.6
+_ROTATION_SLACK = 0.03
 _HIDDEN_SHARE = 0.3
 _MOST_PRESENCE = 5.0  # log odds
 
@@ -81,12 +82,24 @@ def judge(tracks: Records, locked: bool, following: bool) -> None:
         track = tracks[k]
         expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
         leniency = 2.0 if following and is_present(track) else 1.0
-        track.found = track.fitted and _is_there(track, expected) and _same_shape(track) and _is_no_edge(track, leniency)
-        if locked and not is_present(track):
-            # However long it has been missing, what turns up further off than this is more likely a clip.
-            off_mm = math.hypot(track.column - track.prior_column, track.row - track.prior_row) / track.scale
-            reach_mm = _RETURN_MM if track.usual_contrast > 0 else _NEWCOMER_MM
-            track.found &= off_mm < reach_mm + 0.03 * math.hypot(track.plan_x, track.plan_z)
+        track.found = (
+            track.fitted and _is_there(track, expected) and _same_shape(track) and _is_no_edge(track, leniency)
+        )
+        if locked and not (following and is_present(track)):
+            track.found &= _is_recognised(track)
+
+
+@kernel
+def _is_recognised(track: Any) -> bool:
+    """After a jump or an absence the gate is wide, and may hold a clip or a neighbour, which the shadow fits badly."""
+    off_mm = math.hypot(track.column - track.prior_column, track.row - track.prior_row) / track.scale
+    off_mm -= _ROTATION_SLACK * math.hypot(track.plan_x, track.plan_z)
+    if track.usual_contrast == 0:
+        return bool(off_mm < _NEWCOMER_MM)
+    if is_present(track) or off_mm > _RETURN_MM:
+        least = 0.6 * track.blob_strength if is_present(track) else max(0.8 * track.blob_strength, _CLEAR_FIT)
+        return bool(track.strength > min(least, _PLAIN_FIT))
+    return True
 
 
 @kernel

@@ -92,6 +92,7 @@ def remember_target(target: Any, chi_square: float) -> None:
         across, up = target.step_across / target.unseen_s, target.step_up / target.unseen_s
         target.speed_across = math.sqrt(fade * target.speed_across**2 + (1 - fade) * across**2)
         target.speed_up = math.sqrt(fade * target.speed_up**2 + (1 - fade) * up**2)
+    target.usual_evidence += (0.3 if target.locked else 1.0) * (target.evidence - target.usual_evidence)
     if target.rival_mm < math.inf:
         target.clearance_mm = target.rival_mm
     # Tissue that keeps surprising the filter is allowed to drift faster.

@@ -45,10 +45,20 @@ def look(
             _search(pixels, tracks[k], window, maps, blobs[k, first:last])
         agree(target, tracks, blobs, table, right)
         target.on_panel = _count_on_panel(pixels, tracks, (target.step_across, target.step_up))
-        enough = stage > 0 or (target.matched >= present and target.evidence > _CLOSE_EVIDENCE * present)
-        if enough and target.locked and is_believable(target) and 2 * target.matched > target.on_panel:
+        if target.locked and is_believable(target) and _is_enough(target, present, stage == 0):
             break
     return is_believable(target)
+
+
+@kernel
+def _is_enough(target: Any, present: int, close: bool) -> bool:
+    """Whether nothing better could lie further out. Clips can stand in for some of the markers, but make less of a case."""
+    whole = target.matched >= present
+    if 2 * target.matched <= target.on_panel:
+        return False
+    if close:
+        return bool(whole and target.evidence > max(_CLOSE_EVIDENCE * present, 0.7 * target.usual_evidence))
+    return bool((whole or target.near) and target.evidence > 0.5 * target.usual_evidence)
 
 
 @kernel

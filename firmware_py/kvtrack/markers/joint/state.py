@@ -44,7 +44,7 @@ TRACK = _record(
 TARGET = _record(
     # The shift that all markers share, its running mean, the SI that gains start from, and recent speeds in mm/s.
     # The unrest scales the layout's drift.
-    "x y z mean_x mean_y mean_z reference_y speed_across speed_up unrest "
+    "x y z mean_x mean_y mean_z reference_y speed_across speed_up unrest usual_evidence "
     # Since the target was last seen; since the last frame; and how far off the nearest look-alike was, in mm.
     "unseen_s elapsed_s turn_deg clearance_mm "
     # This frame's best shared step in mm, its log-likelihood ratio, and its lead over any other step.
