@@ -1,0 +1,185 @@
+import numpy as np
+import pytest
+from markers.watching import BALL, COIL, SEED, TRIANGLE, Watcher, confirmed_watcher, plan_of, scene_of
+
+from kvtrack.geometry import to_pixel
+from kvtrack.markers.lock_on import lock_on
+from kvtrack.safety.faults import Fault
+from kvtrack_drivers.simulator.settings import Injection
+
+SIX = [(-14, 9, 3), (10, 8, -7), (-4, 1, 12), (13, -2, 6), (-9, -8, -10), (4, -9, -3)]
+OTHER_TRIANGLE = [(-8, 10, -4), (13, 5, 2), (2, -12, 8)]
+
+
+def true_pixels(watcher):
+    u, v = watcher.scene.sightings(watcher.time_s, watcher.angle_deg).uv_mm.T
+    return np.column_stack(to_pixel(u, v, watcher.frame.panel))
+
+
+@pytest.mark.parametrize("machine", ["elekta-xvi", "varian-obi"])
+@pytest.mark.parametrize(("kind", "most_mm"), [(SEED, 0.1), (BALL, 0.1), (COIL, 0.3)])
+def test_each_shape_is_followed_closely_and_confirmed_after_an_arc(machine, kind, most_mm):
+    seen = Watcher(scene_of(plan_of(TRIANGLE, kind), machine=machine, setup_error_mm=(3, -4, 2))).watch(80)
+    assert np.sqrt(np.mean(seen.error_mm**2)) < most_mm
+    assert not seen.confirmed[:44].any()
+    assert seen.confirmed[55:].all()
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 16])
+@pytest.mark.parametrize("offset_mm", [(25, 0, 0), (0, -25, 0), (-14, 14, 14)])
+def test_lock_on_finds_every_marker_up_to_25_mm_off(count, offset_mm):
+    rng = np.random.default_rng(count)
+    grid = [(14 * (k % 4 - 1.5), 13 * (k // 4 - 1.5), 0) for k in range(16)]
+    places = rng.permutation(grid)[:count] + rng.uniform(-4, 4, (count, 3))
+    watcher = Watcher(scene_of(plan_of(places), motion="static", setup_error_mm=offset_mm))
+    assert watcher.watch(1).error_mm.max() < 0.3
+    lock = lock_on(watcher.scene.plan, watcher.frame)
+    np.testing.assert_allclose(lock.pixels, true_pixels(watcher), atol=0.6)
+    np.testing.assert_allclose(lock.shift_mm[:2], offset_mm[:2], atol=1)
+
+
+def test_lock_on_finds_nothing_where_there_is_nothing():
+    scene = scene_of(plan_of(TRIANGLE), faults=[{"kind": "all-markers-gone"}], body="thorax")
+    assert all(lock_on(scene.plan, scene.render(0.0, angle)) is None for angle in range(0, 360, 30))
+
+
+def test_crossing_markers_among_clips_keep_their_identity():
+    plan = plan_of(SIX, SEED | {"length_mm": 10.0})
+    seen = Watcher(scene_of(plan, clips=4, seed=2)).watch(240, step_deg=1.5)
+    assert np.mean(seen.error_mm[15:] < 1) > 0.995
+    assert np.nanmax(seen.error_mm[15:]) < 1
+
+
+def test_dead_pixels_and_lines_are_not_taken_for_markers():
+    seen = Watcher(scene_of(plan_of(TRIANGLE), dead_pixels=3000, dead_lines=12, body="pelvis")).watch(100)
+    assert np.mean(seen.error_mm < 0.5) > 0.99
+
+
+@pytest.mark.parametrize("places", [TRIANGLE, TRIANGLE[:1]])
+@pytest.mark.parametrize("jump_mm", [(9, -10, 6), (0, -50, 0), (0, 50, 0)])
+def test_a_jump_is_followed_within_a_second(places, jump_mm):
+    watcher = confirmed_watcher(places)
+    watcher.scene.faults = [Injection(kind="jump", offset_mm=jump_mm)]
+    seen = watcher.watch(15)
+    assert seen.error_mm[4:].max() < 0.3
+    assert not (seen.error_mm > 1).any()
+    assert seen.confirmed.all()
+
+
+@pytest.mark.parametrize("kind", ["marker-gone", "marker-migrated"])
+def test_a_missing_marker_is_left_out_and_found_again(kind):
+    watcher = confirmed_watcher(clips=3)
+    watcher.scene.faults = [Injection(kind=kind, marker=2)]
+    seen = watcher.watch(30)
+    assert np.isnan(seen.error_mm[:, 1]).all()
+    assert seen.error_mm[:, [0, 2]].max() < 0.3
+    assert seen.usable.all()
+    watcher.scene.faults = []
+    assert watcher.watch(5).error_mm[1:].max() < 0.3
+
+
+def test_markers_that_leave_a_half_fan_panel_are_found_again():
+    plan = plan_of([(-30, 13, 5), (30, 1, -8), (-1, -14, 3), (5, 20, 25)])
+    seen = Watcher(scene_of(plan, fan="half", machine="varian-obi", columns=None, rows=None)).watch(120, step_deg=3)
+    for marker in range(2):
+        missing = np.isnan(seen.error_mm[:, marker])
+        assert 5 < missing.sum() < 70
+    assert np.nanmax(seen.error_mm) < 0.5
+
+
+@pytest.mark.parametrize("kind", ["blade", "all-markers-gone"])
+def test_nothing_is_invented_while_the_markers_are_hidden(kind):
+    watcher = confirmed_watcher(clips=2)
+    watcher.scene.faults = [Injection(kind=kind)]
+    assert not watcher.watch(25).usable.any()
+    watcher.scene.faults = []
+    seen = watcher.watch(5)
+    assert seen.error_mm.max() < 0.3
+    assert seen.confirmed.all()
+
+
+@pytest.mark.parametrize("plan", [plan_of(OTHER_TRIANGLE), plan_of(TRIANGLE, SEED | {"length_mm": 8.0})])
+def test_another_patients_plan_is_never_confirmed(plan):
+    assert not Watcher(scene_of(plan_of(TRIANGLE)), plan).watch(180, step_deg=2).confirmed.any()
+
+
+def test_a_parked_gantry_confirms_nothing_and_says_how_far_to_turn():
+    watcher = Watcher(scene_of(plan_of(TRIANGLE)))
+    watcher.watch(21)
+    assert not watcher.watch(100, step_deg=0).confirmed.any()
+    assert watcher.last.arc_needed_deg == pytest.approx(29, abs=2)
+    assert watcher.watch(round(watcher.last.arc_needed_deg)).confirmed[-1]
+
+
+def test_a_target_that_is_set_up_turned_is_confirmed_over_a_longer_arc():
+    seen = Watcher(scene_of(plan_of(TRIANGLE), rotation_deg=(10, 0, 5))).watch(110)
+    assert seen.confirmed[-1]
+    assert seen.error_mm[20:].max() < 0.3
+
+
+def test_the_same_patient_is_recognised_after_a_pause_and_a_new_angle():
+    watcher = confirmed_watcher()
+    watcher.time_s, watcher.angle_deg = 400.0, 170.0
+    watcher.scene.move_couch(300, (8, -12, 5))
+    seen = watcher.watch(3)
+    assert seen.confirmed.all()
+    assert seen.error_mm.max() < 0.3
+
+
+@pytest.mark.parametrize("places", [OTHER_TRIANGLE, [*TRIANGLE[:2], (9, -15, 12)]])
+def test_another_patient_after_a_pause_is_not_trusted(places):
+    watcher = confirmed_watcher()
+    watcher.time_s, watcher.scene = 400.0, scene_of(plan_of(places), seed=5)
+    seen = watcher.watch(60)
+    assert not (seen.confirmed & seen.usable).any()
+
+
+def test_an_announced_couch_move_beyond_the_search_is_followed_at_once():
+    watcher = confirmed_watcher(columns=400)
+    watcher.scene.move_couch(watcher.time_s + 0.1, (40, 0, -35))
+    watcher.finder.shift((40.0, 0.0, -35.0))
+    assert watcher.watch(3).error_mm.max() < 0.3
+
+
+def test_an_excluded_marker_is_not_reported_and_not_waited_for():
+    watcher = Watcher(scene_of(plan_of(TRIANGLE), faults=[{"kind": "marker-migrated", "marker": 3}]))
+    watcher.finder.exclude(2)
+    seen = watcher.watch(55)
+    assert np.isnan(seen.error_mm[:, 2]).all()
+    assert seen.confirmed[-1]
+
+
+def test_clicks_choose_between_look_alikes():
+    scene = scene_of(plan_of([(12, 5, 0), (-2, -3, 0)], BALL), motion="static")
+    watcher = Watcher(scene, plan_of([(0, 0, 0)], BALL))
+    assert watcher.watch(3).error_mm.min() > 10
+    watcher.finder.relock({0: tuple(true_pixels(watcher)[0] + [2, -1])})
+    seen = watcher.watch(55)
+    assert seen.error_mm.max() < 0.2
+    assert seen.confirmed[-1]
+
+
+def test_a_lone_marker_between_look_alikes_is_not_confirmed_or_swapped_for_one():
+    plan = plan_of([(0, 0, 0)], BALL)
+    scene = scene_of(plan_of([(0, 6, 0), (0, -6, 0)], BALL), motion="static")
+    watcher = Watcher(scene, plan)
+    assert not watcher.watch(70).confirmed.any()
+    watcher.finder.relock({0: tuple(true_pixels(watcher)[0])})
+    assert watcher.watch(55).confirmed[-1]
+    scene.faults = [Injection(kind="marker-gone", marker=1)]
+    assert set(watcher.watch(40).faults) == {Fault.LOW_SCORE}
+
+
+def test_searching_afresh_withdraws_the_confirmation():
+    watcher = confirmed_watcher()
+    watcher.finder.relock({})
+    seen = watcher.watch(55)
+    assert seen.error_mm.max() < 0.3
+    assert not seen.confirmed[0]
+    assert seen.confirmed[-1]
+
+
+def test_warming_up_leaves_no_state():
+    cold, warm = (Watcher(scene_of(plan_of(TRIANGLE))) for _ in range(2))
+    warm.finder.warm_up()
+    np.testing.assert_array_equal(cold.watch(10).error_mm, warm.watch(10).error_mm)
