@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from markers.watching import TRIANGLE, Watcher, plan_of, scene_of
 
 from kvtrack.frame import Exposure, Frame
 from kvtrack.geometry import View, centred_panel
@@ -9,6 +8,7 @@ from kvtrack.markers.finder import MarkerFinder
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.simulator.settings import Injection
+from markers.watching import TRIANGLE, Watcher, plan_of, scene_of
 
 
 def frame_of(pixels, time_s=0.0):

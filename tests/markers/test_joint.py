@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from markers.watching import BALL, COIL, SEED, TRIANGLE, Watcher, confirmed_watcher, plan_of, scene_of
 
 from kvtrack.geometry import to_pixel
 from kvtrack.markers.lock_on import lock_on
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.simulator.settings import Injection
+from markers.watching import BALL, COIL, SEED, TRIANGLE, Watcher, confirmed_watcher, plan_of, scene_of
 
 SIX = [(-14, 9, 3), (10, 8, -7), (-4, 1, 12), (13, -2, 6), (-9, -8, -10), (4, -9, -3)]
 OTHER_TRIANGLE = [(-8, 10, -4), (13, 5, 2), (2, -12, 8)]
@@ -23,6 +23,15 @@ def test_each_shape_is_followed_closely_and_confirmed_after_an_arc(machine, kind
     assert np.sqrt(np.mean(seen.error_mm**2)) < most_mm
     assert not seen.confirmed[:44].any()
     assert seen.confirmed[55:].all()
+
+
+@pytest.mark.parametrize("body", ["air", "phantom"])
+@pytest.mark.parametrize("diameter_mm", [4.0, 8.0, 10.0])
+def test_a_large_calibration_ball_is_followed(body, diameter_mm):
+    plan = plan_of([(0, 0, 0)], BALL | {"diameter_mm": diameter_mm})
+    seen = Watcher(scene_of(plan, body=body, setup_error_mm=(6, -9, 4))).watch(60)
+    assert seen.error_mm.max() < 0.15
+    assert seen.confirmed[-1]
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 16])
@@ -79,7 +88,7 @@ def test_a_missing_marker_is_left_out_and_found_again(kind):
 
 
 def test_markers_that_leave_a_half_fan_panel_are_found_again():
-    plan = plan_of([(-30, 13, 5), (30, 1, -8), (-1, -14, 3), (5, 20, 25)])
+    plan = plan_of([(-45, 13, 5), (45, 1, -8), (-1, -14, 3), (5, 20, 12)])
     seen = Watcher(scene_of(plan, fan="half", machine="varian-obi", columns=None, rows=None)).watch(120, step_deg=3)
     for marker in range(2):
         missing = np.isnan(seen.error_mm[:, marker])

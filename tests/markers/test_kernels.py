@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from markers.watching import SEED, TRIANGLE, plan_of, scene_of
 from scipy import ndimage
 
 from kvtrack.geometry import to_pixel
@@ -10,6 +9,7 @@ from kvtrack.markers.blobs import find_blobs
 from kvtrack.markers.flatten import BORDER, Region, flattened
 from kvtrack.markers.joint.layout import PLAN_ERROR_MM, allow_rotation, fill_table, forget_marker, gate, learn_layout
 from kvtrack.markers.joint.state import new_state
+from markers.watching import SEED, TRIANGLE, plan_of, scene_of
 
 RIGHT = (0.8, 0.0, -0.6)
 

@@ -60,9 +60,10 @@ class Follower:
         return have_planned_lengths(self.tracks, self._state.axes)
 
     def has_every_marker(self) -> bool:
-        """Whether the latest frame showed each marker that is known and in view."""
+        """Whether the latest frame showed each marker that is known and in view, looking as it used to."""
         tracks = self.tracks
-        return bool(tracks["found"].any() and tracks["found"][tracks["on_panel"] & (tracks["seen_deg"] > 0)].all())
+        known = tracks["on_panel"] & (tracks["seen_deg"] > 0)
+        return bool(tracks["found"].any() and (tracks["found"] & tracks["typical"])[known].all())
 
     def _since_last(self, exposure: Exposure) -> tuple[float, float]:
         """Seconds and degrees."""

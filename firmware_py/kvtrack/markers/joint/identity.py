@@ -76,7 +76,7 @@ def is_present(track: Any) -> bool:
 def share_out_blobs(tracks: Records) -> None:
     """Markers that are expected to merge make one blob that is neither's centre; any others cannot share a blob."""
     for i in range(len(tracks)):
-        tracks[i].merged = False
+        tracks[i].merged = tracks[i].unmistakable = False
         for j in range(i):
             if not (tracks[i].excluded or tracks[j].excluded):
                 _share_out(tracks, i, j)

@@ -190,7 +190,8 @@ def _worst(table: Floats, tracks: Records) -> int:
         track = tracks[k]
         if track.found:
             # A clear marker that has only just been seen is hardly a stranger: the tissue has moved.
-            familiar = track.usual_contrast > 0 and track.unseen_s < _FAMILIAR_S and track.blob_strength > 5
+            recent = track.usual_contrast > 0 and track.unseen_s < _FAMILIAR_S and track.blob_strength > 5
+            familiar = recent or track.unmistakable
             excess = _chi_square(table, k) / (
                 _FAMILIAR_GATE if familiar else _GATE if track.usual_contrast > 0 else _NEWCOMER_GATE
             )

@@ -8,8 +8,9 @@ from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records
 from kvtrack.markers.flatten import Cells
+from kvtrack.markers.joint.capsule import gather, hidden_share, shade_neighbours
 from kvtrack.markers.joint.identity import is_present
-from kvtrack.markers.joint.shadow import fit_shadow, gather, hidden_share, shade_neighbours
+from kvtrack.markers.joint.shadow import fit_shadow
 
 CONTRAST_PER_DARKNESS = 1.5
 """Roughly: flattening and smoothing leave a blob less dark than the marker."""
@@ -20,6 +21,7 @@ _CLEAR_BLOB, _CLEAR_FIT, _PLAIN_FIT = 5.0, 8.0, 18.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
 _MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
 _FADED = 0.35
+_SHAPE_GATE = 12.0
 _RETURN_MM, _NEWCOMER_MM = 1.2, 2.6
 _ROTATION_SLACK = 0.03
 _HIDDEN_SHARE = 0.3
@@ -83,8 +85,12 @@ def judge(tracks: Records, locked: bool, following: bool) -> None:
         expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
         leniency = 2.0 if following and is_present(track) else 1.0
         track.found = (
-            track.fitted and _is_there(track, expected) and _same_shape(track) and _is_no_edge(track, leniency)
+            track.fitted
+            and _is_there(track, expected)
+            and _same_shape(track, _SHAPE_GATE)
+            and _is_no_edge(track, leniency)
         )
+        track.typical = track.found and _same_shape(track, 1.0) and _is_no_edge(track, 0.4)
         if locked and not (following and is_present(track)):
             track.found &= _is_recognised(track)
 
@@ -96,10 +102,11 @@ def _is_recognised(track: Any) -> bool:
     off_mm -= _ROTATION_SLACK * math.hypot(track.plan_x, track.plan_z)
     if track.usual_contrast == 0:
         return bool(off_mm < _NEWCOMER_MM)
-    if is_present(track) or off_mm > _RETURN_MM:
-        least = 0.6 * track.blob_strength if is_present(track) else max(0.8 * track.blob_strength, _CLEAR_FIT)
-        return bool(track.strength > min(least, _PLAIN_FIT))
-    return True
+    if is_present(track):
+        return bool(track.strength > min(0.6 * track.blob_strength, _PLAIN_FIT))
+    clean = track.strength > min(max(0.8 * track.blob_strength, _CLEAR_FIT), _PLAIN_FIT)
+    track.unmistakable = clean and _same_shape(track, 0.0)
+    return bool(off_mm < _RETURN_MM or track.unmistakable)
 
 
 @kernel
@@ -154,11 +161,11 @@ def _is_no_edge(track: Any, leniency: float) -> bool:
 
 
 @kernel
-def _same_shape(track: Any) -> bool:
+def _same_shape(track: Any, chi_square: float) -> bool:
     expected_column, expected_row = track.expected_half_column, track.expected_half_row
     off = min(
         math.hypot(track.half_column - expected_column, track.half_row - expected_row),
         math.hypot(track.half_column + expected_column, track.half_row + expected_row),
     )
     allowed = ((0.5 if track.flexible else 0.12) * track.half_axis_mm + 0.25) * track.scale
-    return bool(off**2 < allowed**2 + 12 * (track.half_variance + track.fitted_half_variance))
+    return bool(off**2 < allowed**2 + chi_square * (track.half_variance + track.fitted_half_variance))

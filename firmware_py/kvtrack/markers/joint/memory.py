@@ -20,6 +20,7 @@ _TURNING_PER_S = math.radians(0.8) ** 2
 _STRAIN = 0.04
 _TURN_PER_MM = math.radians(0.4)
 _LONGEST_AGEING_S = 30.0  # or the gate of a marker that has gone would grow until it took in a clip
+_LONGEST_AXIS_AGEING_S = 8.0  # for one pause: the rods' directions are how the patient is recognised after it
 _RUNNING_MEAN_S = 20.0
 _SPEED_MEMORY_S = 4.0
 _FIRST_SPEED_MM_S = 6.0
@@ -55,7 +56,7 @@ def age(target: Any, tracks: Records, axes: Floats, covariance: Floats) -> None:
     for k in range(len(tracks)):
         if tracks[k].unseen_s < _LONGEST_AGEING_S:
             loosen(covariance, k, _DRIFT_MM2_PER_S * drifting_s)
-            age_axis(axes[k], tracks[k].half_axis_mm, ageing_s)
+            age_axis(axes[k], tracks[k].half_axis_mm, min(ageing_s, _LONGEST_AXIS_AGEING_S))
 
 
 @kernel

@@ -18,6 +18,7 @@ NEAR_MM = 7.0, 15.0
 WIDE_MM = 29.0, 58.0
 LOCK_ON_MM = 29.0, 29.0
 _CLOSE_EVIDENCE = 10.0  # for each marker, to be content with the closest search
+_LEAST_REACH = 9.0  # radii; in a smaller window a large marker would itself be most of the clutter
 _MOST_PULL_MM = 5.0
 _LEAST_EVIDENCE = 5.0
 _LEAST_FOR_JUMP = 8.0
@@ -52,7 +53,7 @@ def look(
 
 @kernel
 def _is_enough(target: Any, present: int, close: bool) -> bool:
-    """Whether nothing better could lie further out. Clips can stand in for some of the markers, but make less of a case."""
+    """Whether nothing better could lie further out. Clips can stand in for markers, but make less of a case."""
     whole = target.matched >= present
     if 2 * target.matched <= target.on_panel:
         return False
@@ -84,7 +85,9 @@ def _search(pixels: Counts, track: Any, window: tuple[float, ...], maps: Cells, 
         wide = tall = track.half_axis_mm * track.scale
         template = Template(wide, 0.0, True)
     centre = track.expected_column + window[0] * track.scale, track.expected_row - window[1] * track.scale
-    region = region_around(pixels, centre, (window[2] * track.scale + wide, window[3] * track.scale + tall), binning)
+    least = _LEAST_REACH * track.radius_mm
+    reach = max(window[2], least) * track.scale + wide, max(window[3], least) * track.scale + tall
+    region = region_around(pixels, centre, reach, binning)
     rows = 0 if track.excluded else min(region.rows, MAP_CELLS // max(region.columns, 1))
     region = Region(region.left, region.top, region.columns, rows, binning)
     if rows:

@@ -2,8 +2,7 @@
 
     I = B G − s T (o B − o + c)        B = b₀ + b₁ x + b₂ y + b₃ t² + b₄ t³
 
-I is in units of the patch's mean, and t runs along a long marker. The shadow s is a blurred capsule: a smooth step in
-the distance from the marker's projected axis, which for a sphere is a point. The marker stops the share o of the
+I is in units of the patch's mean, s is the shadow, and t runs along a long marker. The marker stops the share o of the
 primary beam, and its contrast c is what scatter leaves of that. Transmissions multiply, so it darkens only the share T
 that its neighbours pass, in an image that they have dimmed to G. Gauss–Newton steps minimise a Geman–McClure loss,
 with priors on the centre and the axis.
@@ -12,14 +11,24 @@ with priors on the centre and the axis.
 import math
 from typing import Any, NamedTuple
 
-from kvtrack.frame import Counts
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
-from kvtrack.markers.flatten import DEAD_COUNT, Cells, at, f32
+from kvtrack.markers.flatten import Cells, at, f32
+from kvtrack.markers.joint.capsule import (
+    DIMMED,
+    PASSED,
+    SLOPES,
+    VALUE,
+    WEIGHT,
+    Capsule,
+    X,
+    Y,
+    capsule_of,
+    from_axis,
+    shade,
+)
 from kvtrack.markers.joint.state import FIT_PIXELS
 
-_BLUR_MM = 0.3  # of the focal spot and the scintillator, on the panel
 _MOST_STEPS = 6
 _LONG_MM = 2.5  # from the centre to the end; behind anything longer the anatomy is no plane
 _LEAST_HALF_PIXELS = 0.4
@@ -29,23 +38,8 @@ _IMMOVABLE = 1e6
 _CONTRAST_CHANGE = 0.15
 _SETTLED_PIXELS = 0.03
 
-# Rows of the work array. Fixed offsets into one array let the compiler see that they do not overlap.
-_X, _Y, _VALUE, _DIMMED, _PASSED, _WEIGHT, _SLOPES = (row * FIT_PIXELS for row in range(7))
 # The unknowns, in the order of their rows of slopes. The residuals follow them.
 _LEVEL, _TILT_X, _TILT_Y, _CONTRAST, _COLUMN, _ROW, _HALF_COLUMN, _HALF_ROW, _BEND, _TWIST, _BOW, _RESIDUAL = range(12)
-
-
-class Capsule(NamedTuple):
-    """In pixels, about the patch's origin. Its shadow fades out over the last 1 / `steep` before `outer`."""
-
-    x: Any
-    y: Any
-    half_x: Any
-    half_y: Any
-    bow: Any
-    """How far the ends lie to the side of the middle, over the length of (half_x, half_y)."""
-    outer: Any
-    steep: Any
 
 
 class Background(NamedTuple):
@@ -57,119 +51,6 @@ class Background(NamedTuple):
 
 
 @kernel
-def edge_pixels(pitch_mm: float) -> float:
-    """Half the width of a smooth step as wide as the blur and the pixel together."""
-    return math.sqrt(5 * ((_BLUR_MM / pitch_mm) ** 2 + 1 / 12))
-
-
-@kernel
-def _capsule(track: Any, origin: tuple[float, float], edge: float) -> Capsule:
-    outer = track.radius_mm * track.scale + edge
-    x, y = f32(track.column - origin[0]), f32(track.row - origin[1])
-    half_x, half_y, steep = f32(track.half_column), f32(track.half_row), f32(1 / min(outer, 2 * edge))
-    return Capsule(x, y, half_x, half_y, f32(track.bow), f32(outer), steep)
-
-
-@kernel
-def _from_axis(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any, Any]:
-    """The nearest point of the axis (−1 to 1), and the vector from there to (x, y)."""
-    x, y = x - capsule.x, y - capsule.y
-    along = (x * capsule.half_x + y * capsule.half_y) * (
-        f32(1) / (capsule.half_x * capsule.half_x + capsule.half_y * capsule.half_y + f32(1e-6))
-    )
-    along = _clamp(along, f32(-1), f32(1))
-    aside = capsule.bow * (along * along - f32(1 / 3))  # which leaves the centroid at the centre
-    return (
-        along,
-        x - along * capsule.half_x + aside * capsule.half_y,
-        y - along * capsule.half_y - aside * capsule.half_x,
-    )
-
-
-@kernel
-def _clamp(value: Any, low: Any, high: Any) -> Any:
-    value = value if value > low else low
-    return value if value < high else high
-
-
-@kernel
-def _shade(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any]:
-    """The shadow at (x, y) from the axis, and its fall for each pixel of distance, over that distance."""
-    distance = f32(math.sqrt(x * x + y * y + f32(1e-6)))
-    depth = _clamp((capsule.outer - distance) * capsule.steep, f32(0), f32(1))
-    return depth * depth * (f32(3) - f32(2) * depth), f32(6) * depth * (f32(1) - depth) * capsule.steep / distance
-
-
-@kernel
-def gather(pixels: Counts, track: Any, edge: float, rows: Cells) -> int:
-    """Copies the working pixels on and round the marker, about its centre. Returns how many; 0 if it is cut off."""
-    capsule = _capsule(track, (track.column, track.row), edge)
-    reach = capsule.outer + max(1.8, 0.6 * track.scale, 0.4 * track.radius_mm * track.scale)
-    wide, tall = abs(track.half_column), abs(track.half_row)
-    height, width = pixels.shape
-    sag = abs(track.bow) * math.hypot(wide, tall) * 2 / 3
-    if not (
-        wide + edge <= track.column <= width - 1 - wide - edge and tall + edge <= track.row <= height - 1 - tall - edge
-    ):
-        return 0
-    area = math.pi * (reach + 1) ** 2 + 4 * (reach + 1) * math.hypot(wide, tall)
-    stride, count = int(math.sqrt(1.1 * area / FIT_PIXELS)) + 1, 0
-    left, right = (
-        max(int(track.column - wide - reach - sag) + 1, 0),
-        min(int(track.column + wide + reach + sag) + 1, width),
-    )
-    top, bottom = max(int(track.row - tall - reach - sag) + 1, 0), min(int(track.row + tall + reach + sag) + 1, height)
-    for row in range(top, bottom, stride):
-        for column in range(left, right, stride):
-            x, y, value = f32(column - track.column), f32(row - track.row), pixels[at(row), at(column)]
-            _, across, down = _from_axis(capsule, x, y)
-            rows[at(_X + count)], rows[at(_Y + count)], rows[at(_VALUE + count)] = x, y, value
-            if across * across + down * down < reach**2 and value > DEAD_COUNT and count < FIT_PIXELS - 1:
-                count += 1
-    return count
-
-
-@kernel
-def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: int) -> bool:
-    """Works out G and T for marker k's pixels. Returns whether any neighbour is close enough to matter."""
-    track, crowded = tracks[k], False
-    for i in range(count):
-        rows[at(_DIMMED + i)] = rows[at(_PASSED + i)] = 1.0
-    for j in range(len(tracks)):
-        other = tracks[j]
-        apart = math.hypot(other.column - track.column, other.row - track.row)
-        extent = math.hypot(track.half_column, track.half_row) + math.hypot(other.half_column, other.half_row)
-        if (
-            j == k
-            or not other.casts
-            or apart > extent + (1.4 * track.radius_mm + other.radius_mm + 1) * track.scale + 2 * edge
-        ):
-            continue
-        capsule, covered = _capsule(other, (track.column, track.row), edge), f32(0)
-        contrast, opacity = f32(other.contrast), f32(max(other.opacity, other.contrast))
-        for i in range(count):
-            _, x, y = _from_axis(capsule, rows[at(_X + i)], rows[at(_Y + i)])
-            shadow = _shade(capsule, x, y)[0]
-            rows[at(_DIMMED + i)] -= contrast * shadow * rows[at(_PASSED + i)]
-            rows[at(_PASSED + i)] *= f32(1) - opacity * shadow
-            covered += shadow
-        crowded |= bool(covered > 0.5)
-    return crowded
-
-
-@kernel
-def hidden_share(track: Any, edge: float, rows: Cells, count: int) -> float:
-    """How much of the marker's shadow falls where its neighbours have already stopped the beam."""
-    capsule, whole, shown = _capsule(track, (track.column, track.row), edge), f32(0), f32(0)
-    for i in range(count):
-        _, x, y = _from_axis(capsule, rows[at(_X + i)], rows[at(_Y + i)])
-        shadow = _shade(capsule, x, y)[0]
-        whole += shadow
-        shown += shadow * rows[at(_PASSED + i)]
-    return float(1 - shown / whole)
-
-
-@kernel
 def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats, held: bool) -> None:
     """Moves the track's centre, axis and contrast to the best fit, and sets their variances and the fit's quality.
 
@@ -177,9 +58,9 @@ def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats,
     """
     origin, total = (track.column, track.row), f32(0)
     for i in range(count):
-        total += rows[at(_VALUE + i)]
+        total += rows[at(VALUE + i)]
     for i in range(count):
-        rows[at(_VALUE + i)] *= f32(count / total)
+        rows[at(VALUE + i)] *= f32(count / total)
     half = math.hypot(track.half_column, track.half_row)
     if track.half_axis_mm > 0 and half < _LEAST_HALF_PIXELS:  # a point has no slope by which to grow into a rod
         track.half_column, track.half_row = (
@@ -189,7 +70,7 @@ def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats,
     most = _unknowns(track, half, held)
     background = Background(1.0 + 0.2 * track.contrast, 0.0, 0.0, 0.0, 0.0)
     for step in range(_MOST_STEPS):
-        misfit = _linearise(_capsule(track, origin, edge), background, track, rows, count)
+        misfit = _linearise(capsule_of(track, origin, edge), background, track, rows, count)
         # The first step finds only the brightness and the contrast, on which the other slopes depend.
         unknowns = most if step else _COLUMN
         noise = _normal_equations(rows, count, 5 * misfit + 0.4 * track.contrast, unknowns, system)
@@ -236,27 +117,27 @@ def _linearise(capsule: Capsule, background: Background, track: Any, rows: Cells
     reach = (math.hypot(capsule.half_x, capsule.half_y) + capsule.outer) ** 2
     along_x, along_y = f32(capsule.half_x / reach), f32(capsule.half_y / reach)
     for i in range(count):
-        x, y, passed = rows[at(_X + i)], rows[at(_Y + i)], rows[at(_PASSED + i)]
-        along, across, down = _from_axis(capsule, x, y)
-        shadow, fall = _shade(capsule, across, down)
+        x, y, passed = rows[at(X + i)], rows[at(Y + i)], rows[at(PASSED + i)]
+        along, across, down = from_axis(capsule, x, y)
+        shadow, fall = shade(capsule, across, down)
         t = x * along_x + y * along_y
         shading = tilt_x * x + tilt_y * y + (bend + twist * t) * t * t
-        bright, dimmed = level + shading, rows[at(_DIMMED + i)] - contrast * shadow * passed
+        bright, dimmed = level + shading, rows[at(DIMMED + i)] - contrast * shadow * passed
         pull = -(bright * contrast + scattered * shading) * passed * fall
-        residual = rows[at(_VALUE + i)] - bright * dimmed + scattered * shading * shadow * passed
-        rows[at(_SLOPES + _LEVEL * FIT_PIXELS + i)] = dimmed
-        rows[at(_SLOPES + _TILT_X * FIT_PIXELS + i)] = dimmed * x
-        rows[at(_SLOPES + _TILT_Y * FIT_PIXELS + i)] = dimmed * y
-        rows[at(_SLOPES + _CONTRAST * FIT_PIXELS + i)] = -bright * shadow * passed
-        rows[at(_SLOPES + _COLUMN * FIT_PIXELS + i)] = pull * across
-        rows[at(_SLOPES + _ROW * FIT_PIXELS + i)] = pull * down
-        rows[at(_SLOPES + _HALF_COLUMN * FIT_PIXELS + i)] = pull * across * along
-        rows[at(_SLOPES + _HALF_ROW * FIT_PIXELS + i)] = pull * down * along
-        rows[at(_SLOPES + _BEND * FIT_PIXELS + i)] = dimmed * t * t
-        rows[at(_SLOPES + _TWIST * FIT_PIXELS + i)] = dimmed * t * t * t
+        residual = rows[at(VALUE + i)] - bright * dimmed + scattered * shading * shadow * passed
+        rows[at(SLOPES + _LEVEL * FIT_PIXELS + i)] = dimmed
+        rows[at(SLOPES + _TILT_X * FIT_PIXELS + i)] = dimmed * x
+        rows[at(SLOPES + _TILT_Y * FIT_PIXELS + i)] = dimmed * y
+        rows[at(SLOPES + _CONTRAST * FIT_PIXELS + i)] = -bright * shadow * passed
+        rows[at(SLOPES + _COLUMN * FIT_PIXELS + i)] = pull * across
+        rows[at(SLOPES + _ROW * FIT_PIXELS + i)] = pull * down
+        rows[at(SLOPES + _HALF_COLUMN * FIT_PIXELS + i)] = pull * across * along
+        rows[at(SLOPES + _HALF_ROW * FIT_PIXELS + i)] = pull * down * along
+        rows[at(SLOPES + _BEND * FIT_PIXELS + i)] = dimmed * t * t
+        rows[at(SLOPES + _TWIST * FIT_PIXELS + i)] = dimmed * t * t * t
         sideways = down * capsule.half_x - across * capsule.half_y
-        rows[at(_SLOPES + _BOW * FIT_PIXELS + i)] = pull * sideways * (along * along - f32(1 / 3))
-        rows[at(_SLOPES + _RESIDUAL * FIT_PIXELS + i)] = residual
+        rows[at(SLOPES + _BOW * FIT_PIXELS + i)] = pull * sideways * (along * along - f32(1 / 3))
+        rows[at(SLOPES + _RESIDUAL * FIT_PIXELS + i)] = residual
         total += abs(residual)
     return float(total) / count
 
@@ -264,9 +145,9 @@ def _linearise(capsule: Capsule, background: Background, track: Any, rows: Cells
 @kernel
 def _structure(rows: Cells, count: int) -> float:
     """The size of what the fit leaves that is not noise: the part of the residual that neighbouring pixels share."""
-    shared, weights, first = f32(0), f32(0), _SLOPES + _RESIDUAL * FIT_PIXELS
+    shared, weights, first = f32(0), f32(0), SLOPES + _RESIDUAL * FIT_PIXELS
     for i in range(count - 1):
-        weight = rows[at(_WEIGHT + i)] * rows[at(_WEIGHT + i + 1)]
+        weight = rows[at(WEIGHT + i)] * rows[at(WEIGHT + i + 1)]
         shared += weight * rows[at(first + i)] * rows[at(first + i + 1)]
         weights += weight
     return math.sqrt(max(float(shared / weights), 0.0))
@@ -277,16 +158,16 @@ def _normal_equations(rows: Cells, count: int, outlier: float, unknowns: int, sy
     """JᵀWJ, with JᵀWr as the last row. Returns the residuals' variance."""
     weights, squares, inverse = f32(0), f32(0), f32(1 / outlier**2)
     for i in range(count):
-        residual = rows[at(_SLOPES + _RESIDUAL * FIT_PIXELS + i)]
+        residual = rows[at(SLOPES + _RESIDUAL * FIT_PIXELS + i)]
         root = f32(1) / (f32(1) + residual * residual * inverse)
-        rows[at(_WEIGHT + i)] = root * root
+        rows[at(WEIGHT + i)] = root * root
         weights += root * root
         squares += root * root * residual * residual
     for a in range(_RESIDUAL + 1):
         for b in range(min(a + 1, _RESIDUAL)):
-            total, first, second = f32(0), _SLOPES + a * FIT_PIXELS, _SLOPES + b * FIT_PIXELS
+            total, first, second = f32(0), SLOPES + a * FIT_PIXELS, SLOPES + b * FIT_PIXELS
             for i in range(count if b < unknowns and (a < unknowns or a == _RESIDUAL) else 0):
-                total += rows[at(_WEIGHT + i)] * rows[at(first + i)] * rows[at(second + i)]
+                total += rows[at(WEIGHT + i)] * rows[at(first + i)] * rows[at(second + i)]
             system[a, b] = system[b, a] = total
     return 1.15 * float(squares / weights) + 1e-8  # the weights hide some of the spread
 

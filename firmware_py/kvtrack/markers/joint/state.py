@@ -37,7 +37,12 @@ TRACK = _record(
     # Measured in this frame, first from its blob and then by the fit. Variances are in pixels².
     "column row variance half_column half_row fitted_half_variance darkness blob_strength contrast strength "
     "bow structure tilt_per_mm",
-    "flexible excluded clicked vouched on_panel matched merged hidden fitted casts unsettled found strayed",
+    # A coil; left out by the operator; clicked on for this lock-on; found where it was clicked on.
+    "flexible excluded clicked vouched "
+    # In view; on a blob; sharing a blob; mostly behind a neighbour; being fitted; dimming other fits; to refit.
+    "on_panel matched merged hidden fitted casts unsettled "
+    # Accepted; looking as it used to; clear enough to return from far off; led away from the plan.
+    "found typical unmistakable strayed",
 )
 """One marker."""
 

@@ -8,12 +8,12 @@ from kvtrack.geometry import Floats, Panel, Vector, View, from_pixel, to_beam_ax
 from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records
 from kvtrack.markers.joint.axis import project_axis
+from kvtrack.markers.joint.capsule import edge_pixels
 from kvtrack.markers.joint.identity import share_out_blobs
 from kvtrack.markers.joint.layout import fill_table, gate, learn_layout, place_markers
 from kvtrack.markers.joint.measure import fit_all, judge, start_fits
 from kvtrack.markers.joint.memory import age, forget, move, remember_markers, remember_target, take_step
 from kvtrack.markers.joint.search import is_believable, is_following, look
-from kvtrack.markers.joint.shadow import edge_pixels
 from kvtrack.markers.joint.state import State
 
 _MOST_DEPTH_MM = 40.0
