@@ -50,5 +50,5 @@ def test_a_kernel_holds_its_callees_so_that_it_rounds_the_same_fresh_or_cached(t
     (tmp_path / "sample.py").write_text(LONG_CALLEE)
     script = "from sample import outer; outer(1.0); print(*outer.inspect_asm().values())"
     assembly = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path, text=True)
-    assert "outer" in assembly
-    assert "inner" not in assembly
+    assert "_ZN6sample5outer" in assembly
+    assert "_ZN6sample5inner" not in assembly

@@ -1,10 +1,16 @@
 """The service and the light commands as processes: start-up, memory, idle load, and the console's cost."""
 
+import contextlib
+import http.client
+import json
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -57,14 +63,14 @@ def _command_s(*arguments: str) -> float:
 
 
 def console(folder: Path) -> Iterator[Figure]:
-    """Latency with the console's stream open and with no console, in alternating rounds of one fraction."""
+    """Latency with a page open and with no console, in alternating rounds of one fraction."""
     imager = {"driver": "simulated", **OBI.patient, "arcs": [{"rate_hz": 15, "duration_s": 3600}], "speed": 3}
     latencies_ms: dict[bool, list[float]] = {False: [], True: []}
     with Rig(folder, {"imager": imager, "gate": OPEN_GATE}, OBI.plan) as rig:
         rig.wait_for(lambda heard: not heard.held_because)
         for _ in range(CONSOLE_ROUNDS):
             latencies_ms[False] += _latencies_ms(rig)
-            with rig.console():
+            with rig.console() as address, _page_open(address):
                 latencies_ms[True] += _latencies_ms(rig)
         assert rig.process is not None
         yield Figure("Service memory at its peak", memory_mb(rig.process.pid, "VmHWM"), MOST_MEMORY_MB, "MB")
@@ -72,6 +78,28 @@ def console(folder: Path) -> Iterator[Figure]:
         without, with_console = (float(np.percentile(latencies_ms[shown], percentile)) for shown in (False, True))
         note = f"{with_console:.3f} ms, without {without:.3f} ms"
         yield Figure(f"{name} latency with the console open", with_console / without, MOST_CONSOLE_RISE, "x", note)
+
+
+@contextlib.contextmanager
+def _page_open(address: str) -> Iterator[None]:
+    """Asks the console for each update, as its page does."""
+    url, closed = urlsplit(address), threading.Event()
+    headers = {"Origin": f"http://{url.netloc}", "Authorization": f"Bearer {url.fragment}"}
+
+    def watch() -> None:
+        after_s = 0.0
+        with contextlib.closing(http.client.HTTPConnection(url.netloc, timeout=5)) as connection:
+            while not closed.is_set():
+                connection.request("POST", "/api/watch", json.dumps({"after_s": after_s}), headers)
+                after_s = json.load(connection.getresponse())["at_s"]
+
+    with ThreadPoolExecutor(1) as page:
+        watching = page.submit(watch)
+        try:
+            yield
+        finally:
+            closed.set()
+        watching.result()
 
 
 def _latencies_ms(rig: Rig) -> list[float]:
