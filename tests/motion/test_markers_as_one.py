@@ -107,3 +107,13 @@ def test_rotation_is_left_empty_when_it_cannot_be_resolved(markers, planned):
     run = Run(fraction(markers=markers), markers if planned else None)
     assert run.trusted[-1]
     assert np.isnan(run.rotation).all()
+
+
+def test_a_marker_whose_score_dips_counts_for_less_but_one_that_is_always_low_does_not():
+    case, dips = fraction(markers=TRIANGLE, noise_mm=0.1), slice(100, None, 5)
+    case.uv[dips, 0, 1] += 1.2
+    unscored = Run(case, TRIANGLE).position
+    case.scores[:] = 0.7, 0.9, 0.8
+    assert Run(case, TRIANGLE).position == pytest.approx(unscored)
+    case.scores[dips, 0] = 0.5
+    assert rms((Run(case, TRIANGLE).position - case.truth)[dips, 1]) < 0.7 * rms((unscored - case.truth)[dips, 1])

@@ -44,8 +44,7 @@ SPENT_MM2 = 0.3
 
 RADIUS_FLOOR_MM2, RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 0.02, 5.5, 9.0, 1.4
 """Calibrated on measured motion, whose tails are heavier than a normal distribution's."""
-UNSEEN_DRIFT_MM2_PER_S, REVEALING_DEG = 0.008, 8.0
-"""A target that keeps still across the beam may yet drift along it. This adds to error95², and rotation removes it."""
+UNSEEN_DRIFT_MM2_PER_S, RADIUS_PER_NOVELTY, REVEALING_DEG = 0.008, 2.5, 8.0
 CREDIBLE_SHIFT = 0.1
 """Of members and twins, error95 covers the less likely side in full once it has this probability."""
 
@@ -57,6 +56,7 @@ _BLEND = record_type(
     spent=bool,
     surprise=float,
     unseen_mm2=float,
+    novel_mm=float,
     log_odds=float,  # of the twins against the members
     log_prior=(MEMBERS,),
     evidence=(MEMBERS,),
@@ -89,8 +89,8 @@ class Blend:
         lr, si, ap = shift_mm
         self._bank.belief[0] += lr
         self._bank.belief[1] += ap
-        self._signals.si_mm += si
-        self._signals.means_mm += si
+        for level in ("si_mm", "means_mm", "lowest_mm", "highest_mm"):
+            self._signals[level] += si
         self._state.couch_moved = True
 
 
@@ -100,7 +100,6 @@ def _locate(blend: Handle, filters: Handle, si: Handle, ray: Ray, jump_mm: float
     step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
     turned_deg = abs(turn_deg(2 * state.angle_deg, 2 * ray.seen_from.kv_angle_deg)) / 2
     state.time_s, state.angle_deg = ray.time_s, ray.seen_from.kv_angle_deg
-    state.unseen_mm2 = state.unseen_mm2 * math.exp(-turned_deg / REVEALING_DEG) + UNSEEN_DRIFT_MM2_PER_S * step_s
     across, along = to_room_axes(1.0, 0.0, ray.seen_from), to_room_axes(0.0, 1.0, ray.seen_from)
 
     roughness = si_signals.follow(signals, ray.si_mm, step_s, jump_mm > LEAST_JUMP_MM)
@@ -121,7 +120,20 @@ def _locate(blend: Handle, filters: Handle, si: Handle, ray: Ray, jump_mm: float
         filter_bank.look_along(bank, along)
     state.frames += 1
     depth_mm, radius_mm = _conclude(state, bank, shifted)
-    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + state.unseen_mm2)
+    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + _unverified_mm2(state, signals, step_s, turned_deg))
+
+
+@kernel
+def _unverified_mm2(state: Record, signals: Record, step_s: float, turned_deg: float) -> float:
+    """What the filters cannot know, and only rotation reveals, as an addition to error95².
+
+    A target that keeps still across the beam may yet drift along it, and one that leaves its known SI range need not
+    move as it did within it.
+    """
+    hidden = math.exp(-turned_deg / REVEALING_DEG)
+    state.unseen_mm2 = hidden * state.unseen_mm2 + UNSEEN_DRIFT_MM2_PER_S * step_s
+    state.novel_mm = math.sqrt(hidden) * state.novel_mm + RADIUS_PER_NOVELTY * si_signals.novelty_mm(signals)
+    return float(state.unseen_mm2 + state.novel_mm**2)
 
 
 @kernel

@@ -13,16 +13,16 @@ from kvtrack.motion.layout_filter import ACROSS, DEPTH, GAIN, OFFSETS, SETUP, SI
 from kvtrack.motion.matrices import dot
 from kvtrack.motion.ray import Ray
 from kvtrack.motion.records import Handle, Record, handle, zeroed
+from kvtrack.motion.scores import MarkerWeights
 
 PLAN_ERROR_MM = 0.7
 UNPLANNED_OFFSET_MM = 40.0
 SETUP_ROTATION_DEG = 5.0
 ROTATION_GAIN_DEG_PER_MM = 0.2
 FIRST_WOBBLE_DEG = 1.0
-FIRST_NOISE_MM = 0.3
+FIRST_NOISE_MM, LONE_NOISE_MM = 0.3, 0.1
+"""Several markers learn their noise, which includes strain, from each other. A lone one has no strain, and cannot."""
 LEAST_DEPTH_DOUBT_MM = 5.0
-LEAST_CORRELATION = 0.2
-"""A table's sighting with a lower score matched nothing. Our own trackers apply their own thresholds."""
 LEAST_LEVER_MM = 7.0
 """With less leverage about some axis, the plan's own half millimetre of error would be 4 degrees or more."""
 RESOLVED_DEG = 3.0
@@ -61,8 +61,8 @@ class Fit(NamedTuple):
 class Layout:
     def __init__(self, planned_mm: Floats | None, marker_count: int) -> None:
         self._planned_mm = planned_mm
-        self._active = np.ones(marker_count)
-        self._usable = np.zeros(marker_count)
+        self._weights = MarkerWeights(marker_count)
+        self._active = self._weights.active
         self._precision = np.zeros((2 * marker_count, 2 * marker_count))
         self.active_count = marker_count
         self._resolves_rotation = self._has_leverage()
@@ -74,7 +74,8 @@ class Layout:
         self._state = state = zeroed(layout_filter.LAYOUT)
         self._handle = handle(state)
         state.markers, state.time_s, state.mean_place_mm = count, math.nan, math.nan
-        state.noise_mm2, state.wobble_rad2 = FIRST_NOISE_MM**2, math.radians(FIRST_WOBBLE_DEG) ** 2
+        state.noise_mm2 = (FIRST_NOISE_MM if count > 1 else LONE_NOISE_MM) ** 2
+        state.wobble_rad2 = math.radians(FIRST_WOBBLE_DEG) ** 2
         size = 3 * count
         offsets = slice(OFFSETS, OFFSETS + size)
         rigid = np.tile(np.eye(3), (count, 1))
@@ -94,13 +95,12 @@ class Layout:
 
     def fit(self, sightings: Sightings, expected_mm: Vector, doubt_mm: float, verified: bool) -> Fit | None:
         """None if no marker was seen. `doubt_mm` is how far off in depth `expected_mm` may be."""
-        least_score = LEAST_CORRELATION if sightings.panel is None else -math.inf
-        uv_mm, exposure, usable = sightings.uv_mm, sightings.exposure, self._usable
-        seen, score = _choose(uv_mm, sightings.scores, least_score, self._active, usable)
+        uv_mm, exposure, weights = sightings.uv_mm, sightings.exposure, self._weights.weights
+        seen, score = self._weights.weigh(sightings)
         if not seen:
             return None
         tolerance = UNPLANNED if self._planned_mm is None else ONCE_VERIFIED if verified else AS_PLANNED
-        _write(self._handle, exposure.time_s, exposure.view, uv_mm, usable, expected_mm, doubt_mm)
+        _write(self._handle, exposure.time_s, exposure.view, uv_mm, weights, expected_mm, doubt_mm)
         return _conclude(self._handle, self._precision, exposure.view, expected_mm, tolerance, score)
 
     def learn(self) -> None:
@@ -135,23 +135,11 @@ class Layout:
 
 
 @kernel
-def _choose(uv_mm: Floats, scores: Floats, least_score: float, active: Floats, usable: Floats) -> tuple[int, float]:
-    """Marks the usable sightings. Returns their number and mean score."""
-    seen, total = 0, 0.0
-    for marker in range(len(active)):
-        found = abs(uv_mm[marker, 0]) + abs(uv_mm[marker, 1]) < math.inf and not scores[marker] < least_score
-        usable[marker] = active[marker] * found
-        if usable[marker]:
-            seen, total = seen + 1, total + scores[marker]
-    return seen, total / seen
-
-
-@kernel
 def _write(
-    layout: Handle, time_s: float, view: View, uv_mm: Floats, usable: Floats, expected_mm: Vector, doubt_mm: float
+    layout: Handle, time_s: float, view: View, uv_mm: Floats, weights: Floats, expected_mm: Vector, doubt_mm: float
 ) -> None:
     layout_filter.advance(layout[0], time_s, LEAST_DEPTH_DOUBT_MM**2 + doubt_mm**2)
-    layout_filter.write_equations(layout[0], uv_mm, usable, view, expected_mm)
+    layout_filter.write_equations(layout[0], uv_mm, weights, view, expected_mm)
 
 
 @kernel

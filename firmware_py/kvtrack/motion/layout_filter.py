@@ -51,6 +51,7 @@ LAYOUT = record_type(
     noise_surprise=float,
     wobble_surprise=float,
     marker_of_row=(_ROWS,),
+    weight=(_ROWS,),
     doubt=(_ROWS,),  # extra variance; infinite once the marker is left out
     jacobian=(_ROWS, _STATES),
     spread=(_ROWS, _STATES),  # H P
@@ -112,13 +113,13 @@ def _turned(point: Vector, angles: Vector) -> Vector:
 
 
 @kernel
-def _measure_excursion(state: Record, uv_mm: Floats, usable: Floats, view: View, expected_mm: Vector) -> None:
+def _measure_excursion(state: Record, uv_mm: Floats, weights: Floats, view: View, expected_mm: Vector) -> None:
     """Roughly how far the centroid is from its mean place, which the rotation and the strain depend on."""
     centre, place = state.centre_mm, state.mean_place_mm
     depth = to_beam_axes(centre[0] + expected_mm[0], centre[2] + expected_mm[2], view)[1]
     total, seen = 0.0, 0
     for marker in range(state.markers):
-        if usable[marker]:
+        if weights[marker]:
             first = OFFSETS + 3 * marker
             offset_depth = to_beam_axes(state.prior[first], state.prior[first + 2], view)[1]
             total += back_project(uv_mm[marker, 0], uv_mm[marker, 1], depth + offset_depth, view)[1]
@@ -132,10 +133,10 @@ def _measure_excursion(state: Record, uv_mm: Floats, usable: Floats, view: View,
 
 
 @kernel
-def write_equations(state: Record, uv_mm: Floats, usable: Floats, view: View, expected_mm: Vector) -> None:
-    """Fills in H and r: two rows for each usable marker."""
+def write_equations(state: Record, uv_mm: Floats, weights: Floats, view: View, expected_mm: Vector) -> None:
+    """Fills in H and r: two rows for each marker that has weight."""
     size = OFFSETS + 3 * state.markers
-    _measure_excursion(state, uv_mm, usable, view, expected_mm)
+    _measure_excursion(state, uv_mm, weights, view, expected_mm)
     for i in range(size):
         state.posterior[i] = state.prior[i]
     angles = angles_rad(state)
@@ -145,7 +146,7 @@ def write_equations(state: Record, uv_mm: Floats, usable: Floats, view: View, ex
     centroid = centre[0] + expected_mm[0], centre[1] + expected_mm[1], centre[2] + expected_mm[2]
     state.rows = 0
     for marker in range(state.markers):
-        if not usable[marker]:
+        if not weights[marker]:
             continue
         first = OFFSETS + 3 * marker
         x, y, z = offset = _turned((state.prior[first], state.prior[first + 1], state.prior[first + 2]), angles)
@@ -162,7 +163,7 @@ def write_equations(state: Record, uv_mm: Floats, usable: Floats, view: View, ex
                 state.jacobian[row, GAIN + axis] = state.jacobian[row, SETUP + axis] * state.excursion_mm[1]
                 state.jacobian[row, first + axis] = dot(turned_axes[axis], normal)
             state.residual[row] = lean * view.sad_mm - dot(normal, centroid) - dot(normal, offset)
-            state.marker_of_row[row], state.doubt[row] = marker, 0.0
+            state.marker_of_row[row], state.weight[row], state.doubt[row] = marker, weights[marker], 0.0
             state.rows += 1
 
 
@@ -179,7 +180,7 @@ def weigh_equations(state: Record, precision: Floats) -> None:
                 for j in range(size):
                     state.spread[row, j] += slope * state.covariance[i, j]
         for other in range(row + 1):
-            total = state.noise_mm2 if other == row else 0.0
+            total = state.noise_mm2 / state.weight[row] if other == row else 0.0
             for j in range(size):
                 total += state.spread[row, j] * state.jacobian[other, j]
             precision[row, other] = precision[other, row] = total
@@ -191,8 +192,8 @@ def _measure_surprise(state: Record, precision: Floats) -> None:
     """The likelihood rises with a variance while more is found along its direction than is expected."""
     found = expected = turn_found = turn_expected = 1e-9
     for row in range(state.rows):
-        found += state.weighted[row] ** 2
-        expected += precision[row, row]
+        found += state.weighted[row] ** 2 / state.weight[row]
+        expected += precision[row, row] / state.weight[row]
         for other in range(state.rows):
             for i in range(WOBBLE, WOBBLE + 3):
                 both = state.jacobian[row, i] * state.jacobian[other, i]

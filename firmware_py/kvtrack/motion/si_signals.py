@@ -17,12 +17,15 @@ BREATHING_MM2 = 0.4
 """The variance of SI at which it counts half as breathing and half as the creep of an organ at rest."""
 CALM_MM2 = 0.0026
 SETTLING_S = 4.0
+NARROW_MM = 3.0
 
 SI_SIGNALS = record_type(
     si_mm=float,
     means_mm=(len(MEANS_S),),
     breathing_mm=float,  # SI, summed over the time that the target was breathing
     creeping_mm=float,  # and over the rest
+    lowest_mm=float,
+    highest_mm=float,
     watched_s=float,
     variance_mm2=float,
     pace_mm=float,
@@ -32,10 +35,21 @@ SI_SIGNALS = record_type(
 
 
 @kernel
+def novelty_mm(signals: Record) -> float:
+    """Widens the range that SI has covered. Returns by how much, discounted if that range was already wide."""
+    range_mm = signals.highest_mm - signals.lowest_mm
+    signals.lowest_mm, signals.highest_mm = (
+        min(signals.lowest_mm, signals.si_mm),
+        max(signals.highest_mm, signals.si_mm),
+    )
+    return float(NARROW_MM * math.log((NARROW_MM + signals.highest_mm - signals.lowest_mm) / (NARROW_MM + range_mm)))
+
+
+@kernel
 def follow(signals: Record, si_mm: float, step_s: float, jumped: bool) -> float:
     """Takes in one frame. Returns how rough SI has just been, as a multiple of its usual variance."""
     if step_s == 0:
-        signals.si_mm = si_mm
+        signals.si_mm = signals.lowest_mm = signals.highest_mm = si_mm
         for k in range(len(MEANS_S)):
             signals.means_mm[k] = si_mm
         return 1.0
