@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kvtrack.geometry import Vector, to_room_axes, turn_deg
 from kvtrack.jit import kernel
 from kvtrack.motion import blend_prior, filter_bank, si_signals
-from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND
+from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND, OFFSET, WANDER
 from kvtrack.motion.filter_bank import LANES, MEMBERS
 from kvtrack.motion.ray import Ray, point_on
 from kvtrack.motion.records import Handle, Record, handle, record_type, zeroed
@@ -42,9 +42,10 @@ SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.075, 0.3
 SPENT_MM2 = 0.3
 """Twins that differ from the members by less have nothing left to say."""
 
-RADIUS_FLOOR_MM2, RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 0.02, 5.5, 9.0, 1.4
+RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 4.2, 6.5, 1.4
 """Calibrated on measured motion, whose tails are heavier than a normal distribution's."""
 UNSEEN_DRIFT_MM2_PER_S, RADIUS_PER_NOVELTY, REVEALING_DEG = 0.008, 2.5, 8.0
+RADIUS_PER_UNSETTLED, SETTLING_DEG = 2.0, 16.0
 CREDIBLE_SHIFT = 0.1
 """Of members and twins, error95 covers the less likely side in full once it has this probability."""
 
@@ -57,6 +58,7 @@ _BLEND = record_type(
     surprise=float,
     unseen_mm2=float,
     novel_mm=float,
+    settled_mm=(2,),  # the LR and AP baseline, averaged over the last stretch of arc
     log_odds=float,  # of the twins against the members
     log_prior=(MEMBERS,),
     evidence=(MEMBERS,),
@@ -120,20 +122,28 @@ def _locate(blend: Handle, filters: Handle, si: Handle, ray: Ray, jump_mm: float
         filter_bank.look_along(bank, along)
     state.frames += 1
     depth_mm, radius_mm = _conclude(state, bank, shifted)
-    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + _unverified_mm2(state, signals, step_s, turned_deg))
+    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + _unverified_mm2(state, bank, signals, step_s, turned_deg))
 
 
 @kernel
-def _unverified_mm2(state: Record, signals: Record, step_s: float, turned_deg: float) -> float:
+def _unverified_mm2(state: Record, bank: Record, signals: Record, step_s: float, turned_deg: float) -> float:
     """What the filters cannot know, and only rotation reveals, as an addition to error95².
 
-    A target that keeps still across the beam may yet drift along it, and one that leaves its known SI range need not
-    move as it did within it.
+    A target that keeps still across the beam may yet drift along it; one that leaves its known SI range need not
+    move as it did within it; and a baseline that is still on the move has not been found.
     """
     hidden = math.exp(-turned_deg / REVEALING_DEG)
     state.unseen_mm2 = hidden * state.unseen_mm2 + UNSEEN_DRIFT_MM2_PER_S * step_s
     state.novel_mm = math.sqrt(hidden) * state.novel_mm + RADIUS_PER_NOVELTY * si_signals.novelty_mm(signals)
-    return float(state.unseen_mm2 + state.novel_mm**2)
+    unsettled_mm2, first = 0.0, MEMBERS if state.log_odds > 0 else 0
+    for axis in range(2):
+        baseline_mm = 0.0
+        for member in range(MEMBERS):
+            offset_mm = bank.belief[2 * OFFSET + axis, first + member] + bank.belief[2 * WANDER + axis, first + member]
+            baseline_mm += state.weight[member] * offset_mm
+        lag_mm = math.exp(-turned_deg / SETTLING_DEG) * (baseline_mm - state.settled_mm[axis])
+        state.settled_mm[axis], unsettled_mm2 = baseline_mm - lag_mm, unsettled_mm2 + lag_mm**2
+    return float(state.unseen_mm2 + state.novel_mm**2 + RADIUS_PER_UNSETTLED**2 * unsettled_mm2)
 
 
 @kernel
@@ -194,8 +204,7 @@ def _opinion(state: Record, bank: Record, twins: bool) -> _Opinion:
 
 @kernel
 def _radius_mm(opinion: _Opinion) -> float:
-    own_mm2 = RADIUS_PER_VARIANCE * opinion.variance_mm2 + RADIUS_PER_DISAGREEMENT * opinion.disagreement_mm2
-    return math.sqrt(RADIUS_FLOOR_MM2 + own_mm2)
+    return math.sqrt(RADIUS_PER_VARIANCE * opinion.variance_mm2 + RADIUS_PER_DISAGREEMENT * opinion.disagreement_mm2)
 
 
 @kernel

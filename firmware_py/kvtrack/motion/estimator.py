@@ -14,6 +14,7 @@ from kvtrack.motion.blend import Blend
 from kvtrack.motion.jumps import JumpCheck
 from kvtrack.motion.layout import QUORUM, Fit, Layout
 from kvtrack.motion.prediction import Predictor
+from kvtrack.motion.ray import point_on
 from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MotionSettings
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 from kvtrack.safety.faults import NO_FAULT, Fault
@@ -83,7 +84,7 @@ class MotionEstimator:
             return self._refuse(Fault.SPACING_OFF_PLAN if self._has_plan else Fault.IMPLAUSIBLE_JUMP)
         jump_mm = self._jumps.judge(fit, self._depth95_mm)
         if jump_mm is None:
-            return self._refuse(Fault.IMPLAUSIBLE_JUMP)
+            return self._doubt(fit)
         faults = NO_FAULT
         if learning:
             if fit.seen < min(QUORUM, active):
@@ -155,6 +156,14 @@ class MotionEstimator:
         return Estimate(
             position_mm, error95_mm, self._layout.rotation_deg(fit), predicted_mm, needed_deg, not needed_deg
         )
+
+    def _doubt(self, fit: Fit) -> Estimate:
+        """Untrusted and not learned from, but the best guess if the step is likely real."""
+        estimate = self._refuse(Fault.IMPLAUSIBLE_JUMP)
+        if self._jumps.likely_real:
+            estimate.position_mm = point_on(fit.ray, fit.ray.depth_mm)
+            estimate.error95_mm = self._depth95_mm + math.hypot(fit.moved_across_mm, fit.moved_si_mm)
+        return estimate
 
     def _refuse(self, fault: Fault) -> Estimate:
         return replace(self._last, faults=fault)

@@ -43,6 +43,8 @@ class JumpCheck:
         self._suspect: _Suspect | None = None
         self._across_mm_per_s = self._si_mm_per_s = 0.0
         self._usual_score, self._scored = 0.0, 0
+        self.likely_real = False
+        """Whether the frame last doubted is a well-matched, modest step, which nearly always proves real."""
 
     def judge(self, fit: Fit, error95_mm: float) -> float | None:
         """None if the frame is not to be believed, else the size of the jump that it confirms, usually 0."""
@@ -66,6 +68,7 @@ class JumpCheck:
         if sure or persisted_s > max(allowance.confirm_s, LONGEST_WAIT_S * min(jump_mm / LARGE_JUMP_MM, 1) ** 4):
             self._accept(fit, math.inf)
             return jump_mm
+        self.likely_real = allowance is STRONG_MATCH and jump_mm < LARGE_JUMP_MM
         return None
 
     def _miss_mm(self, fit: Fit, step_s: float) -> float:
