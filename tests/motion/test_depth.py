@@ -87,6 +87,14 @@ def test_an_unannounced_move_along_the_ray_is_found_as_the_gantry_turns():
     assert rms(run.error[case.between(120)]) < 0.5
 
 
+def test_a_still_target_that_slides_along_the_ray_is_doubted_within_40_degrees():
+    time = np.arange(0, 90, 0.2)
+    case = fraction(time, 2 * time, np.outer(np.clip(time - 44, 0, 2), (2.5, 0, 0)))
+    run = Run(case)
+    assert run.error95[case.between(35, 44)].max() < 1
+    assert (run.error <= run.error95)[case.between(65)].all()
+
+
 def test_sideways_motion_is_inferred_from_its_direction_alone():
     time, angle = scan_then_arc(1.6, arc_s=25)
     stroke = breathing(time)[:, 1]

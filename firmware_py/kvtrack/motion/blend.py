@@ -42,10 +42,11 @@ SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.075, 0.3
 SPENT_MM2 = 0.3
 """Twins that differ from the members by less have nothing left to say."""
 
-RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 4.2, 6.5, 1.4
+RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 4.2, 6.5, 1.6
 """Calibrated on measured motion, whose tails are heavier than a normal distribution's."""
 UNSEEN_DRIFT_MM2_PER_S, RADIUS_PER_NOVELTY, REVEALING_DEG = 0.008, 2.5, 8.0
-RADIUS_PER_UNSETTLED, SETTLING_DEG = 2.0, 16.0
+SETTLING_DEG, UNSETTLED_SIGMAS, RADIUS_PER_UNSETTLED = 16.0, 2.0, 12.0
+"""The factor is large because a few degrees bring only a small part of a move along the ray into view."""
 CREDIBLE_SHIFT = 0.1
 """Of members and twins, error95 covers the less likely side in full once it has this probability."""
 
@@ -130,7 +131,7 @@ def _unverified_mm2(state: Record, bank: Record, signals: Record, step_s: float,
     """What the filters cannot know, and only rotation reveals, as an addition to error95².
 
     A target that keeps still across the beam may yet drift along it; one that leaves its known SI range need not
-    move as it did within it; and a baseline that is still on the move has not been found.
+    move as it did within it; and a baseline that moves further than they expect has not been found.
     """
     hidden = math.exp(-turned_deg / REVEALING_DEG)
     state.unseen_mm2 = hidden * state.unseen_mm2 + UNSEEN_DRIFT_MM2_PER_S * step_s
@@ -143,7 +144,9 @@ def _unverified_mm2(state: Record, bank: Record, signals: Record, step_s: float,
             baseline_mm += state.weight[member] * offset_mm
         lag_mm = math.exp(-turned_deg / SETTLING_DEG) * (baseline_mm - state.settled_mm[axis])
         state.settled_mm[axis], unsettled_mm2 = baseline_mm - lag_mm, unsettled_mm2 + lag_mm**2
-    return float(state.unseen_mm2 + state.novel_mm**2 + RADIUS_PER_UNSETTLED**2 * unsettled_mm2)
+    expected_mm = UNSETTLED_SIGMAS * math.sqrt(_opinion(state, bank, state.log_odds > 0).variance_mm2)
+    unexpected_mm = max(math.sqrt(unsettled_mm2) - expected_mm, 0.0)
+    return float(state.unseen_mm2 + state.novel_mm**2 + (RADIUS_PER_UNSETTLED * unexpected_mm) ** 2)
 
 
 @kernel
