@@ -156,6 +156,13 @@ def test_a_fraction_from_plan_file_to_end(rig, display, tmp_path):
     page.select_option("#marker-choice", "2")
     display.confirm("Marker 2 is excluded")
     display.shows("#markers", "2:excluded")
+    for entry, vrt_cm in (("position", 12), ("start", 10)):
+        page.click("#couch")
+        page.check(f"[value={entry}]")
+        for name in ("vrt_cm", "lng_cm", "lat_cm"):
+            page.fill(f"[name={name}]", str(vrt_cm))
+        display.confirm("starting position")
+    assert rig.ask("status")["fraction"]["couch_readout"]["vrt_cm"] == 10
     page.click("#couch")
     page.check("[value=change]")
     page.fill("[name=lng_cm]", "a little")

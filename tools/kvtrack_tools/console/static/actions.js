@@ -33,7 +33,7 @@ export function offerActions(next) {
     couch: fraction && !fraction.couch_in_frames,
     exclude: fraction && markersInUse().length > 1,
     relock: fraction,
-    resume: fraction?.awaiting_resume,
+    resume: fraction && (fraction.awaiting_resume || fraction.gate.grace_s),
     end: fraction || interrupted,
     confirm: true,
     "relock-send": true,
@@ -139,7 +139,8 @@ byId("couch").onclick = () => {
 
 /** Read here because a number field drops a decimal comma, which would make 0,5 cm into 5. */
 function couchRequest(entries) {
-  const request = { command: "couch", relative: entries.get("entry") === "change" };
+  const entry = entries.get("entry");
+  const request = { command: "couch", relative: entry === "change", start: entry === "start" };
   for (const name of COUCH_AXES) {
     const text = entries.get(name).trim().replace("−", "-").replace(",", ".") || (request.relative ? "0" : "");
     if (!/^[-+]?(\d+\.?\d*|\.\d+)$/.test(text)) {

@@ -25,7 +25,9 @@ export function noteClick(event, marker) {
   return true;
 }
 
-export function drawPicture({ view, picture, imaging, at_s }) {
+export function drawPicture({ view, picture: latest, imaging, at_s }) {
+  // Still from the first click on, so that all the clicks are on one phase of a breath.
+  const picture = clicks.size ? drawn.picture : latest;
   const plot = surface(canvas);
   const { pen, width, height } = plot;
   pen.fillStyle = "#000";
@@ -47,9 +49,10 @@ export function drawPicture({ view, picture, imaging, at_s }) {
   plot.place = (pixel) => pixel.map((at, k) => corner[k] + zoom * ((at - picture.first_pixel[k]) / picture.step + 0.5));
   drawMarkers(plot, picture, view.fraction.excluded);
   drawEdges(plot, picture.edges);
-  if (!imaging) {
+  if (!imaging || clicks.size) {
     const ageS = Math.floor(at_s - picture.at_s);
-    caption(plot, ageS ? `OLD IMAGE, ${ageS} s ago` : "OLD IMAGE", width / 2, 4 * plot.rem, styleOf(canvas, "--warn"), 2);
+    const words = (clicks.size ? "IMAGE PAUSED" : "OLD IMAGE") + (ageS ? `, ${ageS} s ago` : "");
+    caption(plot, words, width / 2, 4 * plot.rem, styleOf(canvas, "--warn"), 2);
   }
 }
 
