@@ -11,7 +11,7 @@ import numpy as np
 
 from kvtrack.config import CoreSettings
 from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Seen
-from kvtrack.frame import Couch, Estimate, Frame, Sightings
+from kvtrack.frame import Couch, Estimate, Exposure, Frame, Sightings
 from kvtrack.geometry import Vector
 from kvtrack.motion.estimator import MotionEstimator
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition, Plan
@@ -142,9 +142,11 @@ class Pipeline:
         exposure, faults = sightings.exposure, sightings.faults
         if exposure.couch and abs(exposure.couch.rotation_deg) > MAX_COUCH_ROTATION_DEG:
             faults |= Fault.COUCH_ROTATED
+        for_motion = sightings
         if faults is not sightings.faults or exposure.time_s != self._clock.time_s:
-            sightings = replace(sightings, exposure=exposure._replace(time_s=self._clock.time_s), faults=faults)
-        estimate = self._motion.update(sightings)
+            on_our_clock = Exposure(self._clock.time_s, *exposure[1:])
+            for_motion = Sightings(on_our_clock, sightings.uv_mm, sightings.scores, faults, sightings.confirmed)
+        estimate = self._motion.update(for_motion)
         self._refit_due = True
         if not _is_finite(estimate):
             self._start_stages()

@@ -29,6 +29,12 @@ def test_a_breathing_target_rests_at_its_mean_whatever_the_phase(seconds):
     assert resting.position_mm == pytest.approx((1, 3, -2), abs=0.3)
 
 
+def test_the_pause_in_a_slow_breath_is_not_a_plateau_and_a_step_is_not_breathing():
+    assert resting_after(lambda time_s: min(0, 10 * np.sin(2 * np.pi * time_s / 8)), 27.9).basis == "breathing mean"
+    assert resting_after(lambda time_s: 5.0 * (time_s > 20), 22) is None
+    assert resting_after(lambda time_s: 5.0 * (time_s > 20), 24).position_mm[1] == pytest.approx(5)
+
+
 def test_a_few_frames_suggest_nothing():
     assert resting_after(breathing, 5) is None
     assert resting_after(lambda _: 0.0, 2) is None

@@ -55,7 +55,9 @@ class FrameClock:
             return Fault.FRAMES_LAGGING
         # Against both, since one of a run of wild angles may fall near the last good one by chance.
         unbroken = step_s < PAUSE_S and exposure.acquisition == previous.acquisition
-        if unbroken and not (self._can_turn(previous, exposure) and self._can_turn(good, exposure)):
+        if unbroken and not (
+            self._can_turn(previous, exposure) and (good is previous or self._can_turn(good, exposure))
+        ):
             return Fault.GANTRY_SPEED
         return NO_FAULT
 

@@ -10,10 +10,10 @@ from kvtrack.geometry import Floats, Vector, View, to_beam_axes
 from kvtrack.plan import PlannedAt
 
 PLATEAU_S = 3.0
-"""Longer than the pause at the end of a breath."""
 PLATEAU_SPREAD_MM = 0.6
 LEAST_BREATHING_S = 8.0
 MOST_BREATHING_S = 20.0
+LEAST_CROSSINGS = 3
 LONGEST_GAP_S = 1.5
 KEPT_FRAMES = 600
 EXHALE_SHARE = 0.3
@@ -54,16 +54,22 @@ class RecentPositions:
         if self._planned_at == "breath-hold":  # the latest hold counts, not the breathing that followed it
             ends = np.flatnonzero(still)
             return _average(frames[starts[ends[-1]] : ends[-1] + 1], "breath hold") if len(ends) else None
-        if still[-1]:
-            return _average(frames[starts[-1] :], "plateau")
-        if time_s[-1] - time_s[0] < LEAST_BREATHING_S:
-            return None
         breaths = frames[time_s >= time_s[-1] - MOST_BREATHING_S]
+        if time_s[-1] - time_s[0] < LEAST_BREATHING_S or not _goes_to_and_fro(breaths[:, 2:]):
+            return _average(frames[starts[-1] :], "plateau") if still[-1] else None
         if self._planned_at == "mean":
             return _average(breaths, "breathing mean")
         _, _, _, y, _ = breaths.T
         superior_mm = y * self._superior_sign
         return _average(breaths[superior_mm >= np.quantile(superior_mm, 1 - EXHALE_SHARE)], "exhale level")
+
+
+def _goes_to_and_fro(positions_mm: Floats) -> bool:
+    """Tells breathing, however long its pauses, from a step or one excursion, whose mean is nowhere the target was."""
+    swing_mm = positions_mm[:, positions_mm.var(axis=0).argmax()]
+    swing_mm = swing_mm - swing_mm.mean()
+    sides = np.sign(swing_mm[np.abs(swing_mm) > max(swing_mm.std(), PLATEAU_SPREAD_MM) / 2])
+    return bool(np.count_nonzero(np.diff(sides)) >= LEAST_CROSSINGS)
 
 
 def _plateaus(time_s: Floats, positions_mm: Floats) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:

@@ -47,10 +47,11 @@ class Fraction:
         began_s = time.perf_counter()
         try:
             event = Seen(self.pipeline.find(frame, arrived_s), arrived_s, io_faults)
+            found_s = time.perf_counter()
+            result = self.pipeline.update(event)
         except Exception as error:
             return self._recover(error)
-        found_s = time.perf_counter()
-        return self.consume(event)._replace(find_s=found_s - began_s, update_s=time.perf_counter() - found_s)
+        return Step(event, result, self.pipeline.take_shift(), found_s - began_s, time.perf_counter() - found_s)
 
     def consume(self, event: Event) -> Step:
         try:

@@ -7,10 +7,8 @@ and sends every other hold, so a stuck kernel delays nothing. One lock, never he
 import asyncio
 import gc
 import math
-import statistics
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -23,13 +21,12 @@ from kvtrack.frame import Estimate, Exposure, Frame, LostFrame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, state_when_lost
+from kvtrack.service.cadence import Cadence
 from kvtrack.service.fraction import Fraction, Step
 from kvtrack.service.recorder import Recorder
 from kvtrack.service.transmitter import Transmitter
 from kvtrack.service.worker import Worker
 
-SILENCE_PERIODS = 2.5
-LONGEST_WAIT_S = 0.5
 HOLD_EVERY_S = 0.1
 UNAVAILABLE_STANDS_S = 1.5
 """A driver repeats that its imager is unavailable more often than this."""
@@ -63,13 +60,11 @@ class FrameLoop:
         self._in_hand: _Pending | None = None
         self._waiting: _Pending | None = None
         self._untold = NO_FAULT
-        self._periods_s: deque[float] = deque(maxlen=5)
-        self._last_exposure: Exposure | None = None
+        self._cadence = Cadence(budget_s)
         self._unavailable_until_s = -math.inf
         self._last_cause = ""
-        self._silent = True
         self._stopped = False
-        self._timer: asyncio.Handle = self._loop.call_soon(self._in_silence)
+        self._timer: asyncio.Handle = self._loop.call_soon(self._tick)
 
     def arrive(self, arrival: Arrival) -> None:
         frame, arrived_s = arrival
@@ -78,7 +73,8 @@ class FrameLoop:
         if isinstance(frame, LostFrame):
             self._lose(frame, arrived_s)
             return
-        self._expect_next(frame.exposure, arrived_s)
+        self._cadence.note(arrived_s, frame.exposure.time_s)
+        self._last_cause, self._unavailable_until_s = "", -math.inf
         if self.fraction is None:
             self.hold(NO_FAULT, frame.exposure, arrived_s)
         else:
@@ -98,7 +94,7 @@ class FrameLoop:
         standing = self._io_faults(now_s)
         if now_s < self._unavailable_until_s:
             standing |= Fault.IMAGER_UNAVAILABLE
-        if self._silent:
+        if self._cadence.silent:
             standing |= Fault.FRAMES_STOPPED
         estimate = fraction.result.estimate if fraction else Estimate()
         result = Result(exposure, state_when_lost(estimate), faults | standing, Hold.FAULT, estimate)
@@ -181,33 +177,25 @@ class FrameLoop:
             self._last_cause = lost.cause
             log.warning("frame lost", faults=fault_names(lost.fault), cause=without_patient_id(lost.cause))
         if lost.fault is not Fault.IMAGER_UNAVAILABLE:
-            self._expect_next(None, arrived_s)
+            self._cadence.note(arrived_s)
             self.interrupt(lost.fault, None, arrived_s)
             return
         if arrived_s > self._unavailable_until_s:
             self.interrupt(lost.fault)
         self._unavailable_until_s = arrived_s + UNAVAILABLE_STANDS_S
 
-    def _expect_next(self, exposure: Exposure | None, arrived_s: float) -> None:
-        """Silence begins 2.5 frame periods from now. The period is learned afresh for each run of frames."""
-        last, self._last_exposure = self._last_exposure, exposure
-        if self._silent:
-            self._periods_s.clear()
-        elif last and exposure and exposure.time_s > last.time_s:
-            self._periods_s.append(exposure.time_s - last.time_s)
-        if exposure:
-            self._last_cause, self._unavailable_until_s = "", -math.inf
-        wait_s = SILENCE_PERIODS * statistics.median_high(self._periods_s) if self._periods_s else LONGEST_WAIT_S
-        self._silent = False
-        self._timer.cancel()
-        self._timer = self._loop.call_at(arrived_s + min(max(wait_s, self._budget_s), LONGEST_WAIT_S), self._in_silence)
-
-    def _in_silence(self) -> None:
-        self._timer = self._loop.call_later(HOLD_EVERY_S, self._in_silence)
-        if self._silent:
+    def _tick(self) -> None:
+        """One timer that looks for itself, rather than one set for each frame, which would delay that frame."""
+        now_s = time.monotonic()
+        silent_from_s = self._cadence.silent_from_s()
+        if now_s < silent_from_s:
+            self._timer = self._loop.call_at(min(silent_from_s, now_s + HOLD_EVERY_S), self._tick)
+            return
+        self._timer = self._loop.call_at(now_s + HOLD_EVERY_S, self._tick)
+        if self._cadence.silent:
             self.hold(Fault.FRAMES_STOPPED)
         else:
-            self._silent = True
+            self._cadence.fall_silent()
             self.interrupt(Fault.FRAMES_STOPPED)
 
     def _io_faults(self, now_s: float) -> Fault:
