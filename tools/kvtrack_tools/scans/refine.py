@@ -8,6 +8,7 @@ import numpy as np
 
 from kvtrack.frame import Exposure, Frame, LostFrame, Sightings
 from kvtrack.geometry import Floats, from_pixel, magnification, to_pixel
+from kvtrack.markers.defects import Defects
 from kvtrack.markers.finder import MarkerFinder
 from kvtrack.markers.mean_shift.modes import Modes
 from kvtrack.markers.mean_shift.tracker import MeanShiftTracker
@@ -20,6 +21,7 @@ from kvtrack_drivers.formats.scan import Scan
 from kvtrack_tools.scans.best_tracks import best_tracks
 
 MOST_MODES = 6
+FRAMES_BETWEEN_SURVEYS = 200
 AGREEING_MM = 1.5
 LONGEST_STEP_MM = 8.0
 CLOCK_FAULTS = Fault.TIME_BACKWARDS | Fault.GANTRY_SPEED
@@ -64,11 +66,16 @@ def _track_backwards(
     mean_shift = MeanShiftTracker(plan, settings.mean_shift) if settings.tracker == "mean-shift" else None
     tracker, found, expected_mm = mean_shift or MarkerFinder(plan, settings), {}, None
     anchored: Sightings | None = None
+    defects = Defects()
     for k in reversed(range(len(live))):
         forward, result = live[k], results[k]
         if isinstance(forward, Sightings) and _usable(forward, result) and isinstance(frame := scan[k], Frame):
             forward = replace(forward, confirmed=result.state is State.TRACKING)
             expected_mm = result.estimate.position_mm if forward.confirmed else expected_mm
+            if mean_shift:  # outside the finder, which would hide its modes but masks the faulty pixels
+                if len(found) % FRAMES_BETWEEN_SURVEYS == 0:
+                    defects.survey(frame)
+                defects.blank_out(frame)
             backward = tracker.find(replace(frame, exposure=mirrored(frame.exposure)), expected_mm)
             tracker.refit()
             anchored = _anchor(replace(backward, exposure=forward.exposure), forward, anchored)
