@@ -100,6 +100,15 @@ def test_nothing_else_is_taken_for_hidden_markers(kind):
     assert errors[-5:].max() < 1
 
 
+def test_a_lone_marker_is_not_replaced_by_something_fainter():
+    plan = plan_of(APART[:1])
+    finder = finder_of(plan)
+    assert follow(finder, scene_of(plan), range(60))[0][-1].confirmed
+    wire = plan_of([(-9, 16, 5)], shape="cylinder", diameter_mm=0.2, length_mm=5)
+    found, _ = follow(finder, scene_of(wire), range(60, 80))
+    assert [sightings.faults for sightings in found] == [Fault.LOW_SCORE] * 20
+
+
 def test_a_jump_is_followed_at_once():
     plan = plan_of(APART)
     scene = scene_of(plan, faults=[{"kind": "jump", "at_s": 60.5 / RATE_HZ, "offset_mm": (4, 14, -6)}])

@@ -64,7 +64,8 @@ def _track_backwards(
     scan: Scan, plan: Plan, settings: MarkerSettings, live: Sequence[Sightings | LostFrame], results: Sequence[Result]
 ) -> dict[int, _Hypotheses]:
     mean_shift = MeanShiftTracker(plan, settings.mean_shift) if settings.tracker == "mean-shift" else None
-    tracker, found, expected_mm = mean_shift or MarkerFinder(plan, settings), {}, None
+    tracker, expected_mm = mean_shift or MarkerFinder(plan, settings), None
+    found: dict[int, _Hypotheses] = {}
     anchored: Sightings | None = None
     defects = Defects()
     for k in reversed(range(len(live))):

@@ -43,7 +43,7 @@ def identify(fresh: Step, running: Step, known: dict[int, MarkerSearch], expecte
     if paused and not _lies_as_learned(fresh, running):
         return Identity.DOUBTFUL if faint else Identity.UNKNOWN
     near = np.hypot(*(fresh.pixels - expected)[seen].mean(0)) < NEARBY_MM * scale
-    if near and not running.holds and (not faint or fresh.plain.sum() == wanted):
+    if near and not running.holds and (not faint or fresh.plain.sum() == wanted > 1):
         return Identity.SAME
     if faint or fresh.plain.sum() < min(2, wanted):
         return Identity.DOUBTFUL

@@ -112,7 +112,7 @@ class MeanShiftTracker:
             return None
         fresh = self._step_from(lock, frame, running, running.layout)
         enough = fresh.holds if confirmed else fresh.seen.sum() >= np.isfinite(lock.pixels[:, 0]).sum()
-        if running.holds or enough:
+        if enough or (running.holds and confirmed):
             return fresh
         return self._step_from(lock, frame, running, running.layout + with_gaps_filled(lock.pixels - running.layout))
 
