@@ -20,7 +20,8 @@ _LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
 _CLEAR_BLOB, _CLEAR_FIT, _PLAIN_FIT = 5.0, 8.0, 18.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
 _MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
-_FADED = 0.35
+_FADED, _PALE, _PALE_ALONE = 0.35, 0.65, 0.72
+_NEW_CONDITIONS_S, _STALE_S = 1.0, 5.0
 _SHAPE_GATE = 12.0
 _RETURN_MM, _NEWCOMER_MM = 1.2, 2.6
 _ROTATION_SLACK = 0.03
@@ -77,22 +78,33 @@ def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: F
 
 
 @kernel
-def judge(tracks: Records, locked: bool, following: bool) -> None:
+def judge(target: Any, tracks: Records, following: bool) -> None:
     """Sets `found` where the fit is clear of the noise, and as dark as, and shaped like, the marker was."""
-    change, usual = contrast_change(tracks), _mean_usual_contrast(tracks)
+    change, usual, lone = contrast_change(tracks), _mean_usual_contrast(tracks), target.matched <= 1
+    # A lone marker cannot show a change of scatter from a change of object, unless the frames themselves have stopped.
+    interrupted = (
+        lone and target.elapsed_s < _NEW_CONDITIONS_S and (not following or target.unseen_s > target.elapsed_s)
+    )
     for k in range(len(tracks)):
         track = tracks[k]
-        expected = change * (track.usual_contrast if track.usual_contrast > 0 else usual)
-        leniency = 2.0 if following and is_present(track) else 1.0
-        track.found = (
-            track.fitted
-            and _is_there(track, expected)
-            and _same_shape(track, _SHAPE_GATE)
-            and _is_no_edge(track, leniency)
-        )
+        expected = (1.0 if interrupted else change) * (track.usual_contrast if track.usual_contrast > 0 else usual)
+        steady = following and is_present(track)
+        track.found = track.fitted and _is_there(track, expected) and _same_shape(track, _SHAPE_GATE)
+        track.found &= _is_no_edge(track, 2.0 if steady else 1.0)
         track.typical = track.found and _same_shape(track, 1.0) and _is_no_edge(track, 0.4)
-        if locked and not (following and is_present(track)):
+        if target.locked and (lone or not steady):
             track.found &= _is_recognised(track)
+        if target.locked and track.usual_contrast > 0 and (interrupted or not is_present(track)):
+            track.found &= not _is_too_pale(track, expected)
+        if target.locked and interrupted:
+            track.found &= track.typical and (track.strength < _CLEAR_BLOB or track.contrast > _PALE_ALONE * expected)
+
+
+@kernel
+def _is_too_pale(track: Any, expected_contrast: float) -> bool:
+    """A steel clip is about half as dark as gold. After a long absence the expected contrast says too little."""
+    pale = track.contrast * (1 + 1 / track.strength) < _PALE * expected_contrast
+    return bool(pale and not (track.typical and track.unseen_s > _STALE_S))
 
 
 @kernel
@@ -133,7 +145,7 @@ def contrast_change(tracks: Records) -> float:
     """The contrast of the markers on blobs over their usual, which scatter and the beam's energy change for all."""
     now = usual = 0.0
     for k in range(len(tracks)):
-        if tracks[k].matched and tracks[k].fitted and tracks[k].usual_contrast > 0 and tracks[k].strength > 4:
+        if tracks[k].matched and tracks[k].fitted and is_present(tracks[k]) and tracks[k].strength > 4:
             now, usual = now + tracks[k].contrast, usual + tracks[k].usual_contrast
     return now / usual if usual > 0 else 1.0
 

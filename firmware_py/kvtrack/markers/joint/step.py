@@ -60,7 +60,7 @@ def track_frame(
         gate(layout, tracks, right, target.y - target.reference_y)
         start_fits(tracks, target.locked)
         fit_all(pixels, tracks, edge_pixels(panel.pitch_mm), state.fit_rows, state.fit_system)
-        judge(tracks, target.locked, is_following(target))
+        judge(target, tracks, is_following(target))
         chi_square = gate(layout, tracks, right, target.y - target.reference_y)
         found = _still_holds(target, tracks)
         if found:
