@@ -35,6 +35,7 @@ STRICT = Tolerance(arc_deg=90.0, length_mm=0.9, sideways_mm=1.3, rotation_deg=2.
 """For two markers out of three, since a pair agrees far more easily by chance."""
 _ARC_MARGIN_DEG = 3.0  # for the frames at either end
 _MOST_WEIGHT_DEG = 15.0  # of one frame
+_ROCKING_DEG = 3.3  # RMS, by which breathing may turn the layout to and fro
 _SCALE_ERROR = 0.01  # the target's depth, and so its magnification, is not known here
 
 _PAIR = np.dtype((np.record, [(name, "f8") for name in ("weight", "xx", "xz", "zz", "x", "y", "z", "squares")]))
@@ -163,5 +164,5 @@ def _agrees(pairs: Records, planned_mm: Floats, i: int, j: int, tolerance: Toler
     return bool(
         abs(stretch) <= tolerance.length_mm + _SCALE_ERROR * length
         and dx * dx + dy * dy + dz * dz - stretch**2 <= sideways**2
-        and wobble <= (tolerance.wobble_mm + _SCALE_ERROR * length) ** 2
+        and wobble <= tolerance.wobble_mm**2 + (length * math.radians(min(tolerance.rotation_deg, _ROCKING_DEG))) ** 2
     )
