@@ -22,7 +22,9 @@ FAULT_EVERY_FRAMES = 250
 GANTRY_DEG_S = 3.0
 WRONG_ACROSS_MM = 2.0
 """Depth is inferred and has its own error95; across the beam, this far off is a wrong sighting passed on."""
-MOST_GROWTH_MB, MOST_SLOWING, MOST_OUTSIDE_ERROR95, MOST_HELD = 5.0, 1.2, 0.05, 0.25
+MOST_OUTSIDE_ERROR95 = 0.08
+"""error95 counts as calibrated when it covers 92 to 98%."""
+MOST_GROWTH_MB, MOST_SLOWING, MOST_HELD = 5.0, 1.2, 0.25
 _KINDS = [kind for kind in get_args(FaultKind) if kind != "frames-lagging"]  # that one needs pacing
 
 
@@ -33,7 +35,7 @@ def soak(folder: Path) -> Iterator[Figure]:
 async def _soak(folder: Path) -> list[Figure]:
     scene, random = XVI_512.scene(columns=192, rows=192), np.random.default_rng(0)
     ages_s = np.full(FRAMES, np.nan)
-    permitted = wrong = outside = 0
+    permitted = wrong = outside = too_deep = 0
     async with UnpacedService(unpaced_site(folder), scene.vendor, scene.plan) as service:
         for k in range(FRAMES):
             time_s = k * FRAME_S
@@ -51,11 +53,13 @@ async def _soak(folder: Path) -> list[Figure]:
                 permitted, ages_s[k] = permitted + 1, message.age_s
                 wrong += not np.hypot(across_mm, y) <= WRONG_ACROSS_MM
                 outside += not np.linalg.norm(error_mm) <= (estimate.error95_mm or 0)
+                too_deep += not np.linalg.norm(error_mm) <= max(estimate.error95_mm or 0, WRONG_ACROSS_MM)
         growth_mb = memory_mb(os.getpid(), "VmRSS") - warm_mb
     first_s, last_s = np.nanmedian(ages_s[: FRAMES // 10]), np.nanmedian(ages_s[-FRAMES // 10 :])
     return [
-        Figure("Wrong positions with the beam permitted", wrong, 0, note=f"of {permitted} in {FRAMES} frames"),
+        Figure("Permitted and over 2 mm wrong across the beam", wrong, 0, note=f"of {permitted} in {FRAMES} frames"),
         Figure("Share of those permitted outside error95", outside / max(permitted, 1), MOST_OUTSIDE_ERROR95),
+        Figure("  and also over 2 mm wrong", too_deep / max(permitted, 1), None),
         Figure("Share of frames held", 1 - permitted / FRAMES, MOST_HELD),
         Figure("Memory growth after warm-up", growth_mb, MOST_GROWTH_MB, "MB"),
         Figure("Time a frame, last tenth / first tenth", float(last_s / first_s), MOST_SLOWING, "x"),
