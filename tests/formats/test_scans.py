@@ -5,7 +5,18 @@ import os
 import numpy as np
 import pytest
 
-from formats.samples import MACHINES, PATIENT_ID, angles, frame, rt_image_file, site, tiff_file, write, xim_file
+from formats.samples import (
+    DICOM_SITE,
+    MACHINES,
+    PATIENT_ID,
+    angles,
+    frame,
+    rt_image_file,
+    site,
+    tiff_file,
+    write,
+    xim_file,
+)
 from kvtrack.errors import InputError
 from kvtrack.frame import Couch
 from kvtrack.safety.faults import Fault
@@ -98,3 +109,20 @@ def test_another_machines_settings_are_never_applied(tmp_path):
 def test_a_patients_id_in_the_path_stays_out_of_causes(tmp_path):
     folder = write(tmp_path / "patient_data" / f"patient_{PATIENT_ID}" / "IMAGES", {"1.xim": xim_file(), "2.xim": b""})
     assert "patient_***/IMAGES/2.xim" in open_scan(folder)[1].cause
+
+
+@pytest.mark.parametrize("mirror", ["rows", "columns", "both"])
+@pytest.mark.parametrize("kind", ["elekta-xvi", "varian-obi", "dicom"])
+def test_mirroring_keeps_the_isocentre_on_the_same_stored_pixel(tmp_path, kind, mirror):
+    machine, keys = ("varian-obi", DICOM_SITE) if kind == "dicom" else (kind, {})
+    if kind == "dicom":
+        write(tmp_path, {"a.dcm": rt_image_file(XRayImageReceptorTranslation=[-2, 1, -500])})
+    else:
+        write_scan(tmp_path, machine, [frame(offset_mm=(-115.2, 6.4 if kind == "elekta-xvi" else 0.0))])
+
+    def under_isocentre(mirror):
+        image = open_scan(tmp_path, site(machine, mirror=mirror, **keys))[0]
+        row, column = int(image.panel.isocentre_row), int(image.panel.isocentre_column)
+        return sorted(image.pixels[row : row + 2, column : column + 2].flat)
+
+    assert under_isocentre(mirror) == under_isocentre("none") != []

@@ -70,6 +70,11 @@ class Header:
     def set_offset(self, u_mm: float, v_mm: float) -> None:
         self.offset_u_mm, self.offset_v_mm, self.offset_known = u_mm, v_mm, True
 
+    def set_stored_offset(self, u_mm: float, v_mm: float) -> None:
+        """For a file that places the isocentre among its stored pixels: that place is mirrored with them."""
+        axes = _MIRRORED_AXES[self.mirror]
+        self.set_offset(-u_mm if 1 in axes else u_mm, -v_mm if 0 in axes else v_mm)
+
     def use_site_offset(self, site: Conventions, because: str) -> None:
         if offset_mm := self.need("panel_offset_mm", site.panel_offset_mm, because):
             self.set_offset(*offset_mm)

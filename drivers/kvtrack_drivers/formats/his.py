@@ -63,7 +63,7 @@ def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
             if (gantry_deg := plausible_angle(entry.gantry_deg)) is not None:
                 header.kv_angle_deg = kv_source_angle_deg(gantry_deg, site.angle_is or "mv-gantry", "elekta")
             if not site.panel_offset_mm and entry.u_centre_mm is not None and entry.v_centre_mm is not None:
-                header.set_offset(-entry.u_centre_mm, entry.v_centre_mm)
+                header.set_stored_offset(-entry.u_centre_mm, entry.v_centre_mm)
 
 
 @lru_cache(maxsize=2)

@@ -114,7 +114,7 @@ def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
         if site.panel_offset_mm or lateral_mm is None or longitudinal_mm is None or fan_mm is None:
             header.use_site_offset(site, f"no {INFO_NAME} gives the panel's offset and the fan type")
         else:
-            header.set_offset(lateral_mm + fan_mm, 0.0)
+            header.set_stored_offset(lateral_mm + fan_mm, 0.0)
             header.add_panel_lng(longitudinal_mm, site, "CalibratedDetectorOffsetY")
 
 

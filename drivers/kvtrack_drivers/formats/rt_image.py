@@ -101,7 +101,7 @@ def _set_geometry(header: Header, image: Dataset, site: Conventions) -> None:
     if site.panel_offset_mm or len(first_mm) != 2 or len(receptor_mm) != 3:
         header.use_site_offset(site, "RTImagePosition or XRayImageReceptorTranslation is absent")
     elif header.pitch_mm:
-        header.set_offset(
+        header.set_stored_offset(
             receptor_mm[0] + first_mm[0] + header.pitch_mm * (header.columns - 1) / 2,
             receptor_mm[1] + first_mm[1] - header.pitch_mm * (header.rows - 1) / 2,
         )
