@@ -98,3 +98,10 @@ def test_a_tiffs_extra_rows_must_be_accounted_for(tmp_path):
         open_scan(tmp_path, TIFF)
     image = open_scan(tmp_path, TIFF.model_copy(update={"image_rows": 12, "markers_are": "bright"}))[0]
     assert np.array_equal(image.pixels, 65535 - pixels[:12]) and image.panel.isocentre_row == 5.5
+
+
+def test_whole_seconds_padded_with_zeros_are_not_a_fine_time(tmp_path):
+    stamps = ["101500.000000"] * 3 + ["101501.000000"]
+    write(tmp_path, {f"{k}.dcm": rt_image_file(AcquisitionTime=at, InstanceNumber=k) for k, at in enumerate(stamps)})
+    scan = open_scan(tmp_path, site("varian-truebeam", frame_rate_hz=4, **DICOM_SITE))
+    assert [image.exposure.time_s - scan[0].exposure.time_s for image in scan] == [0, 0.25, 0.5, 0.75]

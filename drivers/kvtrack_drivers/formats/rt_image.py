@@ -120,7 +120,8 @@ def _set_times(headers: list[Header], image: Dataset) -> None:
         instance = number(image, "InstanceNumber")
         headers[0].number = None if instance is None else int(instance)
         headers[0].whole_second = start_s
-        headers[0].time_s = start_s if "." in stamp else None
+        # Some imagers pad whole seconds with zeros.
+        headers[0].time_s = start_s if start and start.microsecond else None
         return
     steps_ms = numbers(image, "FrameTimeVector")
     if not steps_ms and (step_ms := number(image, "FrameTime")):
