@@ -105,3 +105,12 @@ def test_whole_seconds_padded_with_zeros_are_not_a_fine_time(tmp_path):
     write(tmp_path, {f"{k}.dcm": rt_image_file(AcquisitionTime=at, InstanceNumber=k) for k, at in enumerate(stamps)})
     scan = open_scan(tmp_path, site("varian-truebeam", frame_rate_hz=4, **DICOM_SITE))
     assert [image.exposure.time_s - scan[0].exposure.time_s for image in scan] == [0, 0.25, 0.5, 0.75]
+
+
+def test_files_named_after_their_patient_are_masked_even_if_damaged(tmp_path):
+    write(tmp_path, {f"{PATIENT_ID}_VASQUEZ_{k}.dcm": rt_image_file()[:end] for k, end in enumerate((300, None))})
+    lost, image = open_scan(tmp_path, DICOM)
+    assert (lost.name, image.exposure.name) == ("***_***_0.dcm", "***_***_1.dcm")
+    assert lost.cause.startswith(lost.name)
+    with pytest.raises(InputError, match=r"\*\*\*_1.dcm: needs"):
+        open_scan(tmp_path)

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from formats.samples import (
     DICOM_SITE,
+    PATIENT_ID,
     TIFF_SITE,
     frame,
     frames_xml,
@@ -370,3 +371,13 @@ def test_the_driver_outlives_a_share_that_vanishes_and_returns(tmp_path):
     first, second = asyncio.run(session())
     assert "999.xim" not in (first.name, second.name)
     assert second.acquisition != first.acquisition
+
+
+def test_a_patient_in_a_folders_or_a_files_name_stays_out_of_causes(share):
+    share.watch(**DICOM_SITE)
+    share.put(f"{PATIENT_ID}/{PATIENT_ID}-1.dcm", rt_image_file())
+    (first,) = share.run(0.1)
+    share.put(f"{PATIENT_ID}/{PATIENT_ID}-2.dcm", rt_image_file()[:-10])
+    (second,) = share.run(0.5)
+    assert (first.frame.exposure.name, second.frame.name) == ("***-1.dcm", "***-2.dcm")
+    assert second.frame.cause.startswith("***-2.dcm, byte")

@@ -47,6 +47,11 @@ def _is_cut_short(element: Any) -> bool:
     return bool(element.is_raw and len(element.value or b"") < element.length < UNDEFINED_LENGTH)
 
 
+def patient_identity(dataset: pydicom.Dataset) -> str:
+    """Read only to be masked."""
+    return f"{dataset.get('PatientID') or ''} {dataset.get('PatientName') or ''}"
+
+
 def numbers(dataset: pydicom.Dataset, keyword: str) -> list[float]:
     """Empty if the element is absent or empty, or if any of its values is not a number."""
     try:

@@ -1,5 +1,6 @@
 """A planning system's export: finds the RT Plan and its Structure Set, checks that they match, and picks markers."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.plan import MAX_MARKERS
-from kvtrack_drivers.formats.dicom import parsing
+from kvtrack_drivers.formats.dicom import parsing, patient_identity
 from kvtrack_drivers.formats.files import Malformed, reading
 from kvtrack_drivers.formats.planned_markers import PlannedMarkers
 from kvtrack_drivers.formats.rt_plan import read_setup
@@ -57,12 +58,25 @@ def read_export(paths: list[Path], choice: Choice) -> PlannedMarkers:
     return PlannedMarkers(list(markers), points_mm, setup.isocentre_mm, setup.patient_position, notes)
 
 
+def export_identity(paths: list[Path]) -> str:
+    """The patient that the first readable file names."""
+    for path in _files(paths)[:MAX_FILES]:
+        with suppress(InputError), reading(path) as file, parsing(file) as dataset:
+            if identity := patient_identity(dataset).strip():
+                return identity
+    return ""
+
+
+def _files(paths: list[Path]) -> list[Path]:
+    return [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+
+
 def _refers_to(plan: _Object, structures: _Object) -> bool:
     return structures.uid in plan.structure_set_uids
 
 
 def _plan_and_structures(paths: list[Path]) -> tuple[_Object, _Object]:
-    files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    files = _files(paths)
     if len(files) > MAX_FILES:
         raise InputError(paths[0], f"more than {MAX_FILES:,} files")
     objects = [_identify(file) for file in dict.fromkeys(files) if not file.is_dir() and looks_like_dicom(file)]
@@ -74,7 +88,7 @@ def _plan_and_structures(paths: list[Path]) -> tuple[_Object, _Object]:
     if len(sets) != 1:
         raise InputError(paths[0], f"found {len(sets)} RT Structure Sets; give the RT Plan's one")
     if sets[0].patient_id != plan.patient_id:
-        raise InputError(sets[0].path, "belongs to another patient than the RT Plan")
+        raise InputError("the RT Structure Set", "belongs to another patient than the RT Plan")
     return plan, sets[0]
 
 

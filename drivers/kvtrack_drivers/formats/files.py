@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.errors import InputError, printable, without_patient_id
+from kvtrack.errors import InputError, printable, without_identity, without_patient_id
 from kvtrack.frame import Counts
 
 MIN_SIDE_PIXELS, MAX_SIDE_PIXELS = 4, 4096
@@ -102,9 +102,15 @@ class Plain(NamedTuple):
         return pixels
 
 
-def frame_name(path: Path) -> str:
+def frame_name(path: Path, identity: str) -> str:
     """What logs and records may call the frames of a file."""
-    return printable(without_patient_id(path.name))
+    return printable(without_identity(without_patient_id(path.name), identity))
+
+
+def frame_cause(error: InputError, identity: str) -> str:
+    """What logs and records may say of a bad file. Its folders are left out: sites name them after patients."""
+    source, cause, place = error.args
+    return str(InputError(frame_name(Path(source), identity), cause, place))
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -49,6 +49,8 @@ class Header:
     couch: Couch | None = None
     series: Any = None
     """Whatever tells this frame's acquisition from others in the same folder."""
+    identity: str = field(default="", repr=False)
+    """The patient's name and ID, to be masked in file names."""
     exposed: bool = True
     why_no_angle: str = "the file gives no angle"
     unusable: str = ""

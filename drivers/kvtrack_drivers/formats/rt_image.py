@@ -13,7 +13,7 @@ from pydicom.valuerep import DT
 from kvtrack.frame import Couch
 from kvtrack.geometry import turn_deg
 from kvtrack_drivers.formats.conventions import VENDORS, Conventions, kv_source_angle_deg
-from kvtrack_drivers.formats.dicom import UNDEFINED_LENGTH, number, numbers, parsing
+from kvtrack_drivers.formats.dicom import UNDEFINED_LENGTH, number, numbers, parsing, patient_identity
 from kvtrack_drivers.formats.files import MAX_FRAMES, Cursor, Malformed, Plain, check_image_size
 from kvtrack_drivers.formats.header import Header, plausible_angle
 
@@ -37,6 +37,7 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
         headers = list(_stored_frames(Cursor(file, pixels_element), image, count, site))
         for header, angle_deg in zip(headers, _gantry_angles(image, count), strict=True):
             header.series = str(image.get("SeriesInstanceUID"))
+            header.identity = patient_identity(image)
             header.couch = _couch(image)
             _set_geometry(header, image, site)
             machine = header.need("machine", site.machine, "DICOM does not say where the kV source is mounted")

@@ -8,7 +8,7 @@ from kvtrack.frame import Frame, LostFrame
 from kvtrack.ports import Vendor
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import VENDORS, Conventions
-from kvtrack_drivers.formats.files import frame_name, reading
+from kvtrack_drivers.formats.files import frame_cause, reading
 from kvtrack_drivers.formats.scan_index import StoredFrame, index_scan
 from kvtrack_drivers.imagers.flex import FlexCorrection
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
@@ -30,14 +30,15 @@ class Scan:
 
     def __getitem__(self, k: int) -> Frame | LostFrame:
         stored = self._frames[k]
-        name, error = frame_name(stored.path), stored.error
+        name, error = stored.name, stored.error
         if stored.header:
             try:
                 with reading(stored.path) as file:
                     return stored.header.frame(stored.header.oriented_pixels(file), name, stored.acquisition)
             except InputError as unreadable:
                 error = unreadable
-        return LostFrame(Fault.UNREADABLE_FRAME, str(error), name)
+        assert error is not None
+        return LostFrame(Fault.UNREADABLE_FRAME, frame_cause(error, stored.identity), name)
 
 
 def open_scan(folder: Path, settings: FolderSettings | None = None) -> Scan:
@@ -47,7 +48,7 @@ def open_scan(folder: Path, settings: FolderSettings | None = None) -> Scan:
     described = [(frame, frame.header) for frame in index.frames if frame.header]
     for frame, header in described:
         if header.unset:
-            raise InputError(frame.path, header.settings_wanted())
+            raise InputError(frame.path, header.settings_wanted()).masked(frame.identity)
         flex.apply(header, frame.acquisition)
     machine = index.format.machine or (settings.machine if settings else None)
     if machine is None or all(header.lost("") for _, header in described):
@@ -58,5 +59,5 @@ def open_scan(folder: Path, settings: FolderSettings | None = None) -> Scan:
 def _why_unusable(folder: Path, frames: list[StoredFrame]) -> InputError:
     for frame in frames:
         if frame.header and (lost := frame.header.lost("")):
-            return InputError(frame.path, f"{lost.cause}, and no other frame can be used either")
+            return InputError(frame.path, f"{lost.cause}, and no other frame can be used either").masked(frame.identity)
     return next((frame.error for frame in frames if frame.error), InputError(folder, "holds no exposed kV frames"))

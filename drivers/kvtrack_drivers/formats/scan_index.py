@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,12 @@ class StoredFrame:
     """None for a file that cannot be read; `error` says why."""
     error: InputError | None = None
     acquisition: int = 0
+    identity: str = field(default="", repr=False)
+    """Its header's, or for a file that cannot be read, a neighbour's."""
+
+    @property
+    def name(self) -> str:
+        return frame_name(self.path, self.identity)
 
 
 @dataclass(slots=True)
@@ -69,19 +75,21 @@ def _describe(files: list[Path], form: Format, site: Conventions) -> list[Stored
                 frames += [StoredFrame(path, header) for header in describe(file, path, site)]
         except InputError as error:
             frames.append(StoredFrame(path, None, error))
+    identity = next((frame.header.identity for frame in frames if frame.header), "")
+    for frame in frames:
+        frame.identity = identity = frame.header.identity if frame.header else identity
+        frame.error = frame.error and frame.error.masked(identity)
     return frames
 
 
 def _refuse_shared_numbers(frames: list[StoredFrame]) -> None:
     """Two files with one number would both get that number's angle or time."""
-    owners: dict[int, Path] = {}
+    owners: dict[int, StoredFrame] = {}
     for frame in frames:
         if frame.header and frame.header.number is not None:
-            owner = owners.setdefault(frame.header.number, frame.path)
-            if owner != frame.path:
-                raise InputError(
-                    frame.path, f"frame {frame.header.number} is also in {frame_name(owner)}; remove one of them"
-                )
+            owner = owners.setdefault(frame.header.number, frame)
+            if owner.path != frame.path:
+                raise InputError(frame.path, f"frame {frame.header.number} is also in {owner.name}; remove one of them")
 
 
 def _by_series(frames: list[StoredFrame]) -> list[list[StoredFrame]]:

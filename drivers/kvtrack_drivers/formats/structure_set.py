@@ -7,9 +7,9 @@ import numpy as np
 from pydicom import Dataset
 from scipy.sparse.csgraph import connected_components
 
-from kvtrack.errors import printable
+from kvtrack.errors import printable, without_identity
 from kvtrack.geometry import Floats
-from kvtrack_drivers.formats.dicom import number, numbers
+from kvtrack_drivers.formats.dicom import number, numbers, patient_identity
 from kvtrack_drivers.formats.files import Malformed, natural_order
 
 _MAX_CONTOURS = 400
@@ -54,9 +54,7 @@ def read_rois(structures: Dataset) -> list[Roi]:
 
 def without_patient(name: str, dataset: Dataset) -> str:
     """An ROI's or a beam's name as it may be shown."""
-    for word in re.findall(r"\w{3,}", f"{dataset.get('PatientName') or ''} {dataset.get('PatientID') or ''}"):
-        name = re.sub(rf"(?i)(?<![^\W_]){re.escape(word)}(?![^\W_])", "***", name)
-    return printable(name.strip())
+    return printable(without_identity(name, patient_identity(dataset)).strip())
 
 
 def marker_centres(roi: Roi, largest_mm: float) -> list[Floats] | None:

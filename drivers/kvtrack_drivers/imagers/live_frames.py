@@ -13,7 +13,7 @@ from kvtrack.frame import Counts, LostFrame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import kv_source_angle_deg
-from kvtrack_drivers.formats.files import Malformed, frame_name, reading
+from kvtrack_drivers.formats.files import Malformed, frame_cause, frame_name, reading
 from kvtrack_drivers.formats.header import Header
 from kvtrack_drivers.formats.registry import Format
 from kvtrack_drivers.imagers.angle_feed import AngleHistory
@@ -59,6 +59,7 @@ class LiveFrames:
         self._last: Header | None = None
         self._last_s = 0.0
         self._host_timed = False
+        self._identity = ""
 
     @property
     def busy(self) -> bool:
@@ -91,14 +92,14 @@ class LiveFrames:
         if waiting.header is None:
             overdue = now_s - waiting.found.absent_s > MAX_WAIT_S
             if overdue and waiting.cause:
-                return _lost(waiting, Fault.UNREADABLE_FRAME, waiting.cause)
+                return self._lost(waiting, Fault.UNREADABLE_FRAME, waiting.cause)
             if overdue:
-                return _lost(waiting, Fault.FRAMES_LAGGING, "the file was noticed too late to be live")
+                return self._lost(waiting, Fault.FRAMES_LAGGING, "the file was noticed too late to be live")
             if not self._read(waiting, now_s):
                 return None
             if waiting.found.share_time_s - waiting.written_s > MAX_FILE_AGE_S:
                 cause = "the file is older than its arrival; it was moved here, or the imager's clock is behind"
-                return _lost(waiting, Fault.FRAMES_LAGGING, cause)
+                return self._lost(waiting, Fault.FRAMES_LAGGING, cause)
         if waiting.header is None or waiting.pixels is None:
             self._waiting.remove(waiting)
             return None
@@ -114,11 +115,12 @@ class LiveFrames:
                 if now_s - waiting.changed_s < _STILL_S and _ends_in_zeros(file, status.st_size):
                     return False
                 headers = self._describe(file, waiting.path, self._settings)
+                self._identity = headers[-1].identity if headers else self._identity
                 pixels = headers[-1].oriented_pixels(file) if headers else None
                 if _stamp(os.fstat(file.fileno())) != waiting.stamp:
                     raise Malformed("still being written")
         except InputError as error:
-            waiting.cause, waiting.not_whole_s = str(error), now_s
+            waiting.cause, waiting.not_whole_s = frame_cause(error, self._identity), now_s
             return False
         waiting.header, waiting.pixels, waiting.cause = headers[-1] if headers else None, pixels, ""
         return True
@@ -134,7 +136,8 @@ class LiveFrames:
             return None
         self._set_clock(waiting, header)
         self._flex.apply(header, self._acquisition)
-        return Arrival(header.frame(pixels, frame_name(waiting.path), self._acquisition), waiting.not_whole_s)
+        name = frame_name(waiting.path, header.identity)
+        return Arrival(header.frame(pixels, name, self._acquisition), waiting.not_whole_s)
 
     def _add_angle(self, waiting: _Waiting, header: Header) -> None:
         if self._angles and self._settings.angle_feed:
@@ -146,7 +149,7 @@ class LiveFrames:
             try:
                 self._format.pair([header], waiting.path.parent, self._settings)
             except InputError as error:
-                header.kv_angle_deg, header.why_no_angle = None, str(error)
+                header.kv_angle_deg, header.why_no_angle = None, frame_cause(error, self._identity)
             if header.angle_written_s is not None and waiting.written_s - header.angle_written_s > MAX_FILE_AGE_S:
                 header.kv_angle_deg, header.exposed = None, True
                 header.why_no_angle = "_Frames.xml was written before the frame, so it is another acquisition's"
@@ -172,9 +175,8 @@ class LiveFrames:
             header.time_s = header.whole_second
         self._last, self._last_s = header, waiting.not_whole_s
 
-
-def _lost(waiting: _Waiting, fault: Fault, cause: str) -> Arrival:
-    return Arrival(LostFrame(fault, cause, frame_name(waiting.path)), time.monotonic())
+    def _lost(self, waiting: _Waiting, fault: Fault, cause: str) -> Arrival:
+        return Arrival(LostFrame(fault, cause, frame_name(waiting.path, self._identity)), time.monotonic())
 
 
 def _written_s(file: NewFile) -> float:

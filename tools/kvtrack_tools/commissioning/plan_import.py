@@ -1,16 +1,17 @@
 """From a planning system's files to a plan file."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack.plan import PATIENT_SIGNS, Marker, PatientPosition, Plan
 from kvtrack.settings import validate
-from kvtrack_drivers.formats.centroid_file import read_centroids
-from kvtrack_drivers.formats.dicom_export import Choice, looks_like_dicom, read_export
+from kvtrack_drivers.formats.centroid_file import centroid_identity, read_centroids
+from kvtrack_drivers.formats.dicom_export import Choice, export_identity, looks_like_dicom, read_export
 from kvtrack_drivers.formats.planned_markers import PlannedMarkers
 
 
@@ -25,7 +26,17 @@ class Request(NamedTuple):
 
 
 def import_plan(sources: list[Path], out: Path, request: Request) -> str:
-    """Writes the plan, and returns what the user should check."""
+    """Writes the plan, and returns what the user should check. Exports are often named after their patient."""
+    try:
+        return _import(sources, out, request)
+    except InputError as error:
+        identity = ""
+        with suppress(InputError):
+            identity = export_identity(sources) if _is_export(sources) else centroid_identity(sources[0])
+        raise error.masked(identity) from None
+
+
+def _import(sources: list[Path], out: Path, request: Request) -> str:
     if out.exists():
         raise InputError(out, "already exists; choose another name or remove it")
     marker = validate(Marker, {"position_mm": (0, 0, 0), **request.marker}, Path("the marker options"))
@@ -49,13 +60,15 @@ def import_plan(sources: list[Path], out: Path, request: Request) -> str:
     ]
     for k, (name, (x, y, z)) in enumerate(zip(planned.names, positions_mm, strict=True), 1):
         lines.append(f"{k:>3}{x:9.2f}{y:9.2f}{z:9.2f}  {name}")
-    return "\n".join(
-        [*lines, *planned.notes, f"Wrote {without_patient_id(out)}. Check it against the planning system."]
-    )
+    return "\n".join([*lines, *planned.notes, "Wrote the plan. Check it against the planning system."])
+
+
+def _is_export(sources: list[Path]) -> bool:
+    return len(sources) > 1 or sources[0].is_dir() or looks_like_dicom(sources[0])
 
 
 def _read(sources: list[Path], request: Request, marker_size_mm: float) -> PlannedMarkers:
-    if len(sources) > 1 or sources[0].is_dir() or looks_like_dicom(sources[0]):
+    if _is_export(sources):
         return read_export(sources, Choice(request.rois, request.beams, marker_size_mm))
     if request.rois or request.beams:
         raise InputError(sources[0], "--roi and --beam are for DICOM, and this is not DICOM")

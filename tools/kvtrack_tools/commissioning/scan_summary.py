@@ -10,7 +10,7 @@ import numpy as np
 from kvtrack.errors import InputError
 from kvtrack.frame import Counts
 from kvtrack.geometry import turn_deg
-from kvtrack_drivers.formats.files import frame_name, reading
+from kvtrack_drivers.formats.files import reading
 from kvtrack_drivers.formats.header import Header
 from kvtrack_drivers.formats.scan_index import ScanIndex, StoredFrame
 
@@ -31,7 +31,7 @@ class Survey:
                     pixels_of(frame, frame.header)
                     self.readable.append((frame, frame.header))
                 except InputError as error:
-                    frame.error = error
+                    frame.error = error.masked(frame.identity)
         if not self.readable:
             errors = (frame.error for frame in index.frames if frame.error)
             raise next(errors, InputError(path, "holds no exposed kV frames"))
@@ -69,7 +69,7 @@ class Survey:
                 continue
             kind = "".join(character for character in cause if not character.isdigit())
             counts[kind] += 1
-            examples.setdefault(kind, f"{frame_name(frame.path)}: {cause}")
+            examples.setdefault(kind, f"{frame.name}: {cause}")
         for kind, count in counts.most_common(_MOST_LISTED):
             yield "Not usable", examples[kind] + (f" (and {count - 1} more like it)" if count > 1 else "")
 
