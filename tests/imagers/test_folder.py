@@ -183,6 +183,23 @@ def test_a_folder_among_hundreds_is_found_and_its_stale_frame_refused(share):
     assert set(results[1:]) <= set(range(30, 90))
 
 
+def test_in_a_large_database_a_patient_of_the_last_day_is_noticed_within_a_second(share):
+    for k in range(600):
+        share.put(f"patient_{k}/IMAGES/img_1/notes.txt", b"")
+        share.put(f"patient_{k}/IMAGES/img_1/0.xim", b"")
+    for k in range(0, 600, 10):
+        share.now_s += 600
+        share.put(f"patient_{k}/IMAGES/img_2/0.xim", b"")
+    share.watch()
+    for patient in (0, 300, 150, 450):
+        results = []
+        for k in range(10):
+            share.put(f"patient_{patient}/IMAGES/img_3/{k}.xim", xim_file(k))
+            results += share.angles(0.1)
+        assert results[-2:] == [38, 39]
+        share.run(1.0)
+
+
 def test_a_file_that_sat_unnoticed_does_not_pass_as_fresh(share):
     share.watch()
     share.put("1.xim", xim_file())

@@ -21,6 +21,8 @@ from kvtrack_drivers.formats.files import natural_order
 from kvtrack_drivers.formats.scan_files import MAX_DEPTH, MAX_FOLDERS, may_hold_frames
 
 _RECENT_FOLDERS = 4
+# A patient under treatment was scanned yesterday too, so the next acquisition is likely beside one of a day's scans.
+_LATELY_USED_FOLDERS, _LATELY_USED_AT_A_TIME = 96, 16
 _NEAR_EVERY_S, _FAR_EVERY_S = 0.015, 0.1
 _TURNS_AT_A_TIME = {False: 12, True: 1}
 _NEWEST_FILES = 4
@@ -76,6 +78,9 @@ class FolderWatch:
         everything = self._turns[False]
         self._recent = deque(heapq.nlargest(_RECENT_FOLDERS, everything, key=lambda f: (f.stamp_ns, f.depth)))
         self._source = self._recent[0]
+        frameless = sorted((f for f in everything if not f.holds_frames), key=lambda f: f.stamp_ns)
+        self._lately_used = deque(frameless, maxlen=_LATELY_USED_FOLDERS)
+        self._lately_due: deque[_Folder] = deque()
         self._turns = {kind: deque(f for f in everything if f.holds_frames == kind) for kind in self._turns}
         for folder in everything:
             if self._source.stamp_ns - folder.stamp_ns > _COARSE_TICK_S * 1e9:
@@ -92,7 +97,8 @@ class FolderWatch:
         found = [file for folder in likely for file in self._look(folder, relist=True)]
         if now_s - self._others_seen_s >= _FAR_EVERY_S:
             self._others_seen_s = now_s
-            found += [file for folder in self._others() if folder not in likely for file in self._look(folder)]
+            others = self._others() if flowing else [*self._others(), *self._some_lately_used()]
+            found += [file for folder in dict.fromkeys(others) if folder not in likely for file in self._look(folder)]
         return found
 
     def _others(self) -> list[_Folder]:
@@ -105,7 +111,11 @@ class FolderWatch:
         for folder in by_turn:
             if not folder.removed:
                 self._turns[folder.holds_frames].append(folder)
-        return list(dict.fromkeys([*self._recent, *by_turn]))
+        return [*self._recent, *by_turn]
+
+    def _some_lately_used(self) -> list[_Folder]:
+        self._lately_due = due = self._lately_due or self._lately_used.copy()
+        return [due.pop() for _ in range(min(_LATELY_USED_AT_A_TIME, len(due)))]
 
     def _add(self, path: str, parent: _Folder | None) -> _Folder:
         self._count += 1
@@ -222,6 +232,7 @@ class FolderWatch:
             folder.next_name, folder.next_absent_s, self._source = _after(newest[0]), folder.listed_s, folder
         for name in sorted((name for name in added if not self._wanted(name)), key=natural_order):
             if child := self._add_child(folder, name):
+                self._mark_used(folder)
                 if folder.listed_s - self._source.last_file_s > _FLOWING_S:
                     self._source = child  # an acquisition is about to start
                 try:
@@ -229,6 +240,11 @@ class FolderWatch:
                 except OSError as error:
                     self._lose(child, error)
         return found
+
+    def _mark_used(self, folder: _Folder) -> None:
+        if folder in self._lately_used:
+            self._lately_used.remove(folder)
+        self._lately_used.append(folder)
 
     def _mark_recent(self, folder: _Folder) -> None:
         if folder not in self._recent:
