@@ -398,3 +398,15 @@ def test_a_patient_in_a_folders_or_a_files_name_stays_out_of_causes(share):
     (second,) = share.run(0.5)
     assert (first.frame.exposure.name, second.frame.name) == ("***-1.dcm", "***-2.dcm")
     assert second.frame.cause.startswith("***-2.dcm, byte")
+
+
+@pytest.mark.parametrize(("second", "expected"), [(4, 96), (2, Fault.MISSING_ANGLE)])
+def test_multi_frame_files_that_are_counted_one_by_one_get_no_other_frames_angle(share, second, expected):
+    single = his_bytes(frame())
+    three = single[:20] + b"\3\0" + single[22:] + 2 * single[100:]
+    share.watch("elekta-xvi")
+    share.put("_Frames.xml", frames_xml(*(xml_entry(k, k) for k in range(1, 7))))
+    share.put("00001.7.his", three)
+    assert share.angles(0.2) == [93]
+    share.put(f"{second:05}.7.his", three)
+    assert share.angles(0.2) == [expected]

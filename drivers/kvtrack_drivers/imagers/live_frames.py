@@ -44,6 +44,7 @@ class _Waiting:
     stamp: tuple[int, int] | None = None
     changed_s: float = 0.0
     cause: str = ""
+    numbered_twice: bool = False
     header: Header | None = None
     pixels: Counts | None = None
 
@@ -60,6 +61,7 @@ class LiveFrames:
         self._last_s = 0.0
         self._host_timed = False
         self._identity = ""
+        self._last_stack: tuple[Any, set[int | None]] = (None, set())
 
     @property
     def busy(self) -> bool:
@@ -122,6 +124,10 @@ class LiveFrames:
         except InputError as error:
             waiting.cause, waiting.not_whole_s = frame_cause(error, self._identity), now_s
             return False
+        if len(headers) > 1 and self._format.pair:
+            series, numbers = (waiting.path.parent, headers[0].series), {header.number for header in headers}
+            waiting.numbered_twice = series == self._last_stack[0] and not numbers.isdisjoint(self._last_stack[1])
+            self._last_stack = series, numbers
         waiting.header, waiting.pixels, waiting.cause = headers[-1] if headers else None, pixels, ""
         return True
 
@@ -145,6 +151,8 @@ class LiveFrames:
             header.why_no_angle = "the angle feed has no good samples on both sides of the frame's time"
             if gantry_deg is not None:
                 header.kv_angle_deg = kv_source_angle_deg(gantry_deg, "mv-gantry", "elekta")
+        elif waiting.numbered_twice:
+            header.why_no_angle = "its frames' numbers overlap the last file's, so its name is not its first Seq"
         elif self._format.pair:
             try:
                 self._format.pair([header], waiting.path.parent, self._settings)
