@@ -5,7 +5,6 @@ and sends every other hold, so a stuck kernel delays nothing. One lock, never he
 """
 
 import asyncio
-import gc
 import math
 import threading
 import time
@@ -23,6 +22,7 @@ from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, state_when_lost
 from kvtrack.service.cadence import Cadence
 from kvtrack.service.fraction import Fraction, Step
+from kvtrack.service.real_time import collect_garbage
 from kvtrack.service.recorder import Recorder
 from kvtrack.service.transmitter import Transmitter
 from kvtrack.service.worker import Worker
@@ -30,7 +30,6 @@ from kvtrack.service.worker import Worker
 HOLD_EVERY_S = 0.1
 UNAVAILABLE_STANDS_S = 1.5
 """A driver repeats that its imager is unavailable more often than this."""
-COLLECT_AFTER_OBJECTS = 2000
 _COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
 
 log = structlog.get_logger()
@@ -205,8 +204,7 @@ class FrameLoop:
         return faults
 
     def _tidy_up(self) -> None:
-        """Just after a send the next frame is furthest off, so this is when garbage is collected."""
         for listener in self.after_send:
             listener()
-        if self._in_hand is None and not gc.isenabled() and gc.get_count()[0] > COLLECT_AFTER_OBJECTS:
-            gc.collect()
+        if self._in_hand is None:
+            collect_garbage()

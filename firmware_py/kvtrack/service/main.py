@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import gc
 import secrets
 import signal
-import sys
 import tempfile
 import time
 from collections.abc import Coroutine, Sequence
@@ -20,7 +18,7 @@ from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Marker, Plan
 from kvtrack.ports import Arrival, FrameSource, PositionSink, Run
 from kvtrack.safety.faults import Fault
-from kvtrack.service import systemd
+from kvtrack.service import real_time, systemd
 from kvtrack.service.control import ControlServer, claim_socket
 from kvtrack.service.desk import Desk
 from kvtrack.service.frame_loop import FrameLoop
@@ -31,8 +29,6 @@ from kvtrack.service.transmitter import Transmitter
 from kvtrack.service.worker import Worker
 
 RETRY_IMAGER_S = 1.0
-GIL_SWITCH_S = 0.0005
-"""How long the recorder or a driver may keep the loop waiting for the interpreter."""
 
 log = structlog.get_logger()
 
@@ -143,11 +139,8 @@ async def serve(site: SiteConfig, plan: Plan | None, source: FrameSource, sinks:
 
     async def announce() -> None:
         await service.ready.wait()
-        # A full collection of everything imported takes longer than the budget. The frame loop collects the rest.
-        gc.freeze()
-        gc.disable()
-        sys.setswitchinterval(GIL_SWITCH_S)
-        log.info("ready", memory_locked=systemd.lock_memory())
+        real_time.settle()
+        log.info("ready", memory_locked=real_time.lock_memory())
         systemd.notify("READY=1")
 
     announcing = asyncio.create_task(announce())

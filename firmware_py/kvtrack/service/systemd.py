@@ -1,14 +1,10 @@
-"""What the service does for systemd: say when it is ready, feed the watchdog, and lock its memory."""
+"""What the service does for systemd: say when it is ready, and feed the watchdog."""
 
 import asyncio
 import contextlib
-import ctypes
 import os
-import resource
 import socket
 from collections.abc import Callable
-
-_MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 
 
 def notify(state: str) -> None:
@@ -26,13 +22,3 @@ async def feed_watchdog(busy_s: Callable[[], float]) -> None:
             if busy_s() < interval_s:
                 notify("WATCHDOG=1")
             await asyncio.sleep(interval_s)
-
-
-def lock_memory() -> bool:
-    """Keeps the pages in use from being swapped out, where the limit allows it.
-
-    Under a finite limit later allocations would fail; without MCL_ONFAULT every library would be read in whole.
-    """
-    if resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] != resource.RLIM_INFINITY:
-        return False
-    return bool(ctypes.CDLL(None).mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT) == 0)
