@@ -1,7 +1,7 @@
 """The site file. Each driver validates its own section, so those are kept here as they were written."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from kvtrack.motion.settings import MotionSettings
 from kvtrack.plan import Plan
 from kvtrack.safety.frame_clock import TimingSettings
 from kvtrack.safety.gate_settings import GateSettings
-from kvtrack.settings import LocalPath, Settings, Switch, load
+from kvtrack.settings import DriverSection, LocalPath, Settings, Switch, load
 
 MAX_OUTPUTS = 8
 
@@ -54,9 +54,9 @@ class SiteSections(CoreSettings):
     """A site file as the offline commands read it: every section may be left out."""
 
     mode: Mode | None = None
-    imager: dict[str, Any] | None = None
+    imager: DriverSection | None = None
     plan: LocalPath | None = None
-    outputs: list[dict[str, Any]] = Field(default_factory=list)
+    outputs: list[DriverSection] = Field(default_factory=list)
     record: RecordSettings | None = None
     control_socket: LocalPath | None = None
 
@@ -65,8 +65,8 @@ class SiteConfig(SiteSections):
     """A site file as the service needs it."""
 
     mode: Mode
-    imager: dict[str, Any]
-    outputs: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MAX_OUTPUTS)]
+    imager: DriverSection
+    outputs: Annotated[list[DriverSection], Field(min_length=1, max_length=MAX_OUTPUTS)]
     record: RecordSettings
 
     @property

@@ -56,6 +56,15 @@ class Settings(BaseModel):
         return tidied
 
 
+def _driver_in_lower_case(section: dict[str, Any]) -> dict[str, Any]:
+    drivers = {"driver": str(value).lower() for key, value in section.items() if key.lower() == "driver"}
+    return drivers | {key: value for key, value in section.items() if key.lower() != "driver"}
+
+
+DriverSection = Annotated[dict[str, Any], AfterValidator(_driver_in_lower_case)]
+"""Keys whose model is chosen by their `driver`."""
+
+
 def _choices(kind: Any) -> list[Any]:
     if get_origin(kind) is Literal:
         return list(get_args(kind))

@@ -11,6 +11,7 @@ from kvtrack.settings import load
 from kvtrack_drivers.formats.sightings_file import read_sightings
 from kvtrack_drivers.formats.trace_file import read_trace
 from kvtrack_drivers.imagers.folder_settings import read_folder_settings
+from kvtrack_tools.site import load_site
 
 HEADER = "time_s,kv_angle_deg,sad_mm,sdd_mm,u1_mm,v1_mm,score1\n"
 SIGHTINGS = HEADER + "1.125,359.500,1000.000,1500.000,-11.250,4.125,0.875\n1.250,0.500,1000.000,1500.000,,,\n"
@@ -161,3 +162,14 @@ def test_a_sites_paths_start_beside_it_and_true_is_not_a_sign(tmp_path):
 )
 def test_ids_are_taken_out_of_paths(path, shown):
     assert without_patient_id(path) == shown
+
+
+def test_letter_case_does_not_matter_in_naming_a_driver(tmp_path):
+    text = (
+        "Mode: Phantom\nImager: {Driver: Folder, Machine: Elekta-XVI, path: in}\n"
+        "Outputs: [{DRIVER: UDP, host: 127.0.0.1, port: 1400, format: KIM}]\nRecord: {directory: records}\n"
+    )
+    path = write(tmp_path, {"site.yaml": text}) / "site.yaml"
+    site = load_site(path)
+    assert site.imager == read_folder_settings(path)
+    assert (site.imager.machine, site.outputs[0].driver) == ("elekta-xvi", "udp")

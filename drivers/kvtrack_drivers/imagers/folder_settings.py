@@ -7,11 +7,11 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from kvtrack.errors import InputError
 from kvtrack.ports import FrameSource
-from kvtrack.settings import LocalPath, Number, Settings, Whole, load, read_yaml, validate
+from kvtrack.settings import DriverSection, LocalPath, Number, Settings, Whole, load, validate
 from kvtrack_drivers.formats.conventions import Conventions, Machine
 from kvtrack_drivers.imagers.calibration import Calibration
 from kvtrack_drivers.imagers.flex import Flex
@@ -107,10 +107,15 @@ def _digest(value: object) -> str:
     return "sha256-" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
+class _ImagerOnly(Settings):
+    model_config = ConfigDict(extra="ignore")
+
+    imager: DriverSection | None = None
+
+
 def read_folder_settings(site: Path) -> FolderSettings:
     """Only the `imager` section of a site file, for commands that read scans."""
-    content = read_yaml(site)
-    imager = content.get("imager") if isinstance(content, dict) else None
-    if not isinstance(imager, dict) or imager.get("driver") != "folder":
+    imager = load(_ImagerOnly, site).imager
+    if not imager or imager.get("driver") != "folder":
         raise InputError(site, "reading files needs an imager with `driver: folder`", "imager")
     return validate(FolderSettings, imager, site, under="imager")

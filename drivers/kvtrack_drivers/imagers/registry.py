@@ -20,9 +20,9 @@ def imager_settings(section: dict[str, Any], site_file: Path) -> ImagerSettings:
     if driver in _OURS:
         entry = EntryPoint(driver, _OURS[driver], ENTRY_POINT_GROUP)
     else:
-        installed = entry_points(group=ENTRY_POINT_GROUP)
-        if driver not in installed.names:
-            raise InputError(site_file, f"expected one of {', '.join([*_OURS, *installed.names])}", "imager > driver")
+        installed = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+        if driver not in installed:
+            raise InputError(site_file, f"expected one of {', '.join([*_OURS, *installed])}", "imager > driver")
         entry = installed[driver]
     model: type[ImagerSettings] = entry.load()
     return validate(model, section, site_file, "imager")
