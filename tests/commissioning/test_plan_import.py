@@ -173,6 +173,7 @@ def test_a_centroid_file_is_in_centimetres(tmp_path, text):
         ("ISOCENTER", "SEED C", "0 ISOCENTER"),
         ("(cm)", "(mm)", "says mm"),
         ("2.00", "40", "250"),
+        ("X=1,Y=-1,Z=0.25", "X=-1.2,Y=0.5,Z=2.1", "seeds 1 and 2 seem to be one"),
     ],
 )
 def test_a_centroid_file_in_doubt_is_refused(tmp_path, old, new, cause):

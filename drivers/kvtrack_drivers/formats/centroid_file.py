@@ -4,13 +4,15 @@ Its first lines are the patient's number and name, which are read only to be mas
 """
 
 import re
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
-from kvtrack_drivers.formats.planned_markers import PlannedMarkers
+from kvtrack.plan import MAX_MARKERS
+from kvtrack_drivers.formats.planned_markers import SAME_MARKER_MM, PlannedMarkers
 from kvtrack_drivers.formats.table import Table, mostly_numbers, read_lines
 
 _MAX_LINE_LENGTH = 500
@@ -24,6 +26,11 @@ def read_centroids(path: Path) -> PlannedMarkers:
     points_cm = _labelled(path, lines) if any(map(_LOOKS_LABELLED.search, lines)) else _bare(path)
     if len(points_cm) < 2:
         raise InputError(path, "needs at least one seed and the isocentre")
+    if len(points_cm) - 1 > MAX_MARKERS:
+        raise InputError(path, f"has more than {MAX_MARKERS} seeds")
+    for (j, first_cm), (k, second_cm) in combinations(enumerate(points_cm[:-1], 1), 2):
+        if 10.0 * np.linalg.norm(first_cm - second_cm) < SAME_MARKER_MM:
+            raise InputError(path, f"seeds {j} and {k} seem to be one marker; remove one, or a row that is unused")
     names = [f"seed {k} of the file" for k in range(1, len(points_cm))]
     return PlannedMarkers(names, 10.0 * points_cm[:-1], 10.0 * points_cm[-1], None, [])
 

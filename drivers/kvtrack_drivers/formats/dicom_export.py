@@ -11,14 +11,13 @@ from kvtrack.geometry import Floats
 from kvtrack.plan import MAX_MARKERS
 from kvtrack_drivers.formats.dicom import parsing, patient_identity
 from kvtrack_drivers.formats.files import Malformed, reading
-from kvtrack_drivers.formats.planned_markers import PlannedMarkers
+from kvtrack_drivers.formats.planned_markers import SAME_MARKER_MM, PlannedMarkers
 from kvtrack_drivers.formats.rt_plan import read_setup
 from kvtrack_drivers.formats.structure_set import Roi, marker_centres, read_rois
 
 MAX_FILES = 5000
 # On a CT a marker blooms, and its contour is drawn generously.
 _BLOOM_MM = 10.0
-_SAME_MARKER_MM = 2.0
 
 
 class Choice(NamedTuple):
@@ -120,7 +119,7 @@ def _markers(rois: list[Roi], choice: Choice) -> tuple[dict[str, tuple[Roi, Floa
         for k, centre in enumerate(centres, 1):
             name = roi.name if len(centres) == 1 else f"{roi.name}, piece {k}"
             for other, (_, other_centre) in markers.items():
-                if other == name or np.linalg.norm(centre - other_centre) < _SAME_MARKER_MM:
+                if other == name or np.linalg.norm(centre - other_centre) < SAME_MARKER_MM:
                     raise Malformed(f"{other} and {name} seem to be one marker; choose with --roi")
             markers[name] = (roi, centre)
             if len(markers) > MAX_MARKERS:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from kvtrack.geometry import Floats, Vector
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 
+SAME_MARKER_MM = 2.0
+
 
 class PlannedMarkers(NamedTuple):
     """In DICOM's patient axes (left, posterior, superior), in millimetres."""
