@@ -57,7 +57,7 @@ class Settings(BaseModel):
 
 
 def _driver_in_lower_case(section: dict[str, Any]) -> dict[str, Any]:
-    drivers = {"driver": str(value).lower() for key, value in section.items() if key.lower() == "driver"}
+    drivers = {key.lower(): str(value).lower() for key, value in section.items() if key.lower() == "driver"}
     return drivers | {key: value for key, value in section.items() if key.lower() != "driver"}
 
 
