@@ -6,6 +6,7 @@ import shutil
 import socket
 import threading
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -30,6 +31,7 @@ from kvtrack_drivers.formats.registry import site_format
 from kvtrack_drivers.formats.scan_writer import his_bytes, hnd_bytes
 from kvtrack_drivers.imagers import folder_watch, live_frames
 from kvtrack_drivers.imagers.angle_feed import AngleFeed, AngleHistory
+from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_drivers.imagers.folder_settings import AngleFeedSettings
 
 SHARE_CLOCK_S = 1_600_000_000.000123
@@ -410,3 +412,13 @@ def test_multi_frame_files_that_are_counted_one_by_one_get_no_other_frames_angle
     assert share.angles(0.2) == [93]
     share.put(f"{second:05}.7.his", three)
     assert share.angles(0.2) == [expected]
+
+
+@pytest.mark.timeout(30)
+def test_a_finished_file_ends_the_wait_between_looks(tmp_path):
+    with closing(FileEvents()) as events:
+        events.wait(str(tmp_path / "gone"), 0.001)
+        events.wait(str(tmp_path), 0.001)
+        (tmp_path / "1.xim").write_bytes(b"")
+        events.wait(str(tmp_path), 3600)
+        assert events._poll.poll(0) == []

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from kvtrack.errors import without_patient_id
 from kvtrack.frame import LostFrame
@@ -13,6 +13,7 @@ from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import VENDORS
 from kvtrack_drivers.formats.registry import site_format
 from kvtrack_drivers.imagers.angle_feed import AngleFeed
+from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.imagers.folder_watch import FolderWatch
 from kvtrack_drivers.imagers.live_frames import LiveFrames
@@ -82,10 +83,11 @@ class FolderImager:
         watch = FolderWatch(self._root, self._format.claims)
         self._live.forget()
         busy_until_s = 0.0
-        while not stop.is_set():
-            now_s, found = time.monotonic(), watch.look()
-            if found or self._live.busy:
-                busy_until_s = now_s + _BUSY_FOR_S
-                if arrival := self._live.take(found):
-                    hand_over(arrival)
-            time.sleep(_BUSY_LOOK_S if now_s < busy_until_s else _IDLE_LOOK_S)
+        with closing(FileEvents()) as events:
+            while not stop.is_set():
+                now_s, found = time.monotonic(), watch.look()
+                if found or self._live.busy:
+                    busy_until_s = now_s + _BUSY_FOR_S
+                    if arrival := self._live.take(found):
+                        hand_over(arrival)
+                events.wait(watch.source, _BUSY_LOOK_S if now_s < busy_until_s else _IDLE_LOOK_S)

@@ -87,6 +87,11 @@ class FolderWatch:
                 folder.trust_stamp_s = 0.0  # its stamp's tick was over before another folder changed
         self._parents_seen_s = self._others_seen_s = 0.0
 
+    @property
+    def source(self) -> str:
+        """The folder in which the next frame is expected."""
+        return self._source.path
+
     def look(self) -> list[NewFile]:
         """Always in the folder that the last file came from; less often in those above it, and in the others."""
         now_s = time.monotonic()
