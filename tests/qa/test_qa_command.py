@@ -65,6 +65,12 @@ def test_bad_input_exits_with_2_and_writes_nothing(qa, tmp_path, arguments, word
     assert (code, words in text, list(tmp_path.iterdir())) == (2, True, [])
 
 
+def test_looser_criteria_cannot_take_a_built_in_name(qa, tmp_path):
+    (tmp_path / "loose.yaml").write_text("{name: Default, mean_mm: 2}")
+    code, text = qa("daily", "here", "--criteria", "loose.yaml")
+    assert (code, "built-in" in text) == (2, True)
+
+
 def test_simulate_runs_the_service_and_never_uses_the_sites_outputs(qa, tmp_path, monkeypatch):
     monkeypatch.setattr(simulation, "DIRECTIONS", {"left": (1, 0, 0)})
     monkeypatch.setattr(simulation, "STATIC_SPEED", 10)

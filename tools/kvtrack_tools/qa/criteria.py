@@ -26,4 +26,7 @@ def choose_criteria(name_or_file: str) -> Criteria:
         return NAMED[name_or_file.lower()]
     if not Path(name_or_file).is_file():
         raise InputError("--criteria", f"expected {', '.join(NAMED)} or a YAML file")
-    return load(Criteria, Path(name_or_file))
+    criteria = load(Criteria, Path(name_or_file))
+    if criteria.name.strip().lower() in NAMED:  # or its verdict would read as one under the published limits
+        raise InputError(Path(name_or_file), "is that of a built-in set; choose another", "name")
+    return criteria
