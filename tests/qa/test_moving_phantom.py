@@ -84,7 +84,48 @@ def test_a_sinusoid_cannot_hide_a_flipped_axis_behind_half_a_cycle(tmp_path):
     findings = dynamic_test(record, write_trace(tmp_path, sinusoid), None, DEFAULT)
     assert all(check.passed for check in findings.sections["Against the trace"])
     assert "axis reversed" in names(findings)
-    assert "Other alignments" in names(findings)
+
+
+def test_a_regular_breath_is_judged_though_its_delay_cannot_be(tmp_path):
+    def regular(time_s):
+        return np.sin(time_s * np.pi / 4) ** 4 * np.array([2.5, -10.0, 4.0])
+
+    recording, trace = played(tmp_path, regular), write_trace(tmp_path, regular)
+    assert dynamic_test(recording.folder, trace, None, DEFAULT).passed
+    started = (recording.started + timedelta(seconds=STARTED_S)).time()
+    assert "Other alignments" in names(dynamic_test(recording.folder, trace, started, DEFAULT))
+
+
+def held_breath(time_s):
+    return breathing(time_s) / 15
+
+
+def test_a_held_breath_is_aligned_and_judged_though_its_delay_cannot_be(tmp_path):
+    recording, trace = played(tmp_path, held_breath), write_trace(tmp_path, held_breath)
+    findings = dynamic_test(recording.folder, trace, None, DEFAULT)
+    assert findings.passed
+    assert float(findings.facts["Fitted offset"].split()[3]) == pytest.approx(STARTED_S, abs=0.05)
+    assert "moved little" in " ".join(findings.notes)
+    started = (recording.started + timedelta(seconds=STARTED_S)).time()
+    assert "true motion" in names(dynamic_test(recording.folder, trace, started, DEFAULT))
+
+
+@pytest.mark.parametrize(
+    ("fault", "name"),
+    [({"signs": (0, 0, 0)}, "still phantom"), ({"signs": (1, -1, 1)}, "reversed"), ({"offset_mm": (0, 2, 0)}, "Mean")],
+)
+def test_a_held_breath_does_not_hide_a_fault(tmp_path, fault, name):
+    record = played(tmp_path, held_breath, **fault).folder
+    assert name in names(dynamic_test(record, write_trace(tmp_path, held_breath), None, DEFAULT))
+
+
+def test_positions_that_show_part_of_a_move_are_not_matched_to_a_quiet_stretch(tmp_path):
+    def large_then_small(time_s):
+        return AWAY_MM * np.interp(time_s, [28, 33, 70, 75, 130, 150], [0, 1, 1, 0, 0, 0.25])
+
+    record = played(tmp_path, large_then_small, signs=(0.2, 0.2, 0.2)).folder
+    findings = dynamic_test(record, write_trace(tmp_path, large_then_small, 200), None, DEFAULT)
+    assert names(findings) == "Misfit at another scale, over the misfit as it is"
 
 
 def test_a_drift_cannot_hide_an_offset_behind_a_shift_in_time(tmp_path):
@@ -120,7 +161,7 @@ def test_laps_of_a_looped_trace_are_one_alignment(tmp_path):
         (breathing, 8, 100, "Frames compared"),
         (breathing, 25, 100, "Time tracked"),
         (breathing, 50, 20, "within the trace"),
-        (lambda _: np.zeros(3), 50, 100, "true motion"),
+        (lambda _: np.zeros(3), 50, 100, "still phantom"),
     ],
 )
 def test_dynamic_fails_on_too_little_evidence(tmp_path, motion, record_s, trace_s, name):

@@ -32,6 +32,8 @@ MOST_DOUBT_MM = 0.5
 MOVES_MM = 0.5
 """The SD from which an axis shows its direction."""
 DOUBT_SAMPLES = 64
+WRONG_SCALES = (0.05, 0.1, 0.2, 0.35, 0.5, 2.0)
+"""A tracker that shows only part of each move could otherwise be matched to a quieter stretch of the trace."""
 
 
 class Alignment(NamedTuple):
@@ -45,6 +47,10 @@ class Alignment(NamedTuple):
     """Some of those lie far off."""
     reversed_misfit: Floats
     """For each axis, the least misfit with it reversed, alone or with others, over the least as it is."""
+    rescaled_misfit: float
+    """The least misfit with the whole motion at a wrong scale, over the least as it is."""
+    still_misfit: float
+    """The misfit of a phantom that stands still, over the least: above 1 as far as the positions follow the trace."""
     motion_mm: Floats
     """The SD of the truth on each axis."""
 
@@ -72,11 +78,11 @@ class _Misfit:
         self._true_true = np.array([[mean(true_mm[i] * true_mm[j], weights[:, i, j]) for j in axes] for i in axes])
         self._true_measured = np.array([mean(true_mm[i], self._weighted_mm[:, i]) for i in axes])
 
-    def on_grid(self, signs: tuple[int, ...]) -> Floats:
-        """With the trace's axes multiplied by `signs`."""
-        squares = np.einsum("i,ijt,j->t", signs, self._true_true, signs) - 2 * (signs @ self._true_measured)
+    def on_grid(self, gains: tuple[float, ...]) -> Floats:
+        """With the trace's axes multiplied by `gains`."""
+        squares = np.einsum("i,ijt,j->t", gains, self._true_true, gains) - 2 * (gains @ self._true_measured)
         squares += np.vdot(self._weighted_mm, self._measured_mm) / len(self._weights)
-        return self._less_offset(squares, self._weighted_mm.mean(axis=0) - (signs @ self._true).T)
+        return self._less_offset(squares, self._weighted_mm.mean(axis=0) - (gains @ self._true).T)
 
     def against(self, true_mm: Floats) -> Floats:
         residual_mm = self._measured_mm - true_mm
@@ -106,24 +112,47 @@ def align(time_s: Floats, frames: Rows, trace: Trace, between_s: tuple[float, fl
     doubt_mm = max(np.abs(np.mean(truth_mm(starts_s.item(k)) - fitted_mm, axis=0)).max() for k in sampled)
     least = {signs: misfit.on_grid(signs).min() / as_it_is[best] for signs in itertools.product((1, -1), repeat=3)}
     reversed_misfit = np.array([min(least[signs] for signs in least if signs[axis] < 0) for axis in range(3)])
-    return Alignment(start_s, len(set(valleys)) - 1, doubt_mm, not near.all(), reversed_misfit, fitted_mm.std(axis=0))
+    rescaled = min(misfit.on_grid((scale,) * 3).min() for scale in WRONG_SCALES) / as_it_is[best]
+    still = float(misfit.against(np.zeros(3)) / as_it_is[best])
+    rivals, looped = len(set(valleys)) - 1, not near.all()
+    return Alignment(start_s, rivals, doubt_mm, looped, reversed_misfit, rescaled, still, fitted_mm.std(axis=0))
 
 
-def alignment_checks(alignment: Alignment, to_make_unique: str) -> list[Check]:
-    """An axis that hardly moves is judged only if it fits clearly better reversed."""
-    axes = zip(alignment.reversed_misfit, alignment.motion_mm, strict=True)
+def lag_evidence(alignment: Alignment, to_make_unique: str) -> list[Check]:
+    """What a delay needs beyond `alignment_checks`. Positions can be compared without knowing which cycle is which."""
     return [
         check(
             "SD of the true motion on its largest axis",
             alignment.motion_mm.max(),
             ("at least", MOVES_MM, "mm"),
-            "The phantom hardly moved while it was tracked, so the clocks cannot be aligned.",
+            "The phantom moved too little while it was tracked for a delay to be measured.",
         ),
         check(
             "Other alignments that fit as well",
             alignment.rivals,
             ("at most", 0, ""),
             f"The motion repeats itself, so whole cycles of delay would not show. {to_make_unique}",
+        ),
+    ]
+
+
+def alignment_checks(alignment: Alignment) -> list[Check]:
+    """An axis that hardly moves is judged only if it fits clearly better reversed."""
+    axes = zip(alignment.reversed_misfit, alignment.motion_mm, strict=True)
+    return [
+        check(
+            "Misfit of a still phantom, over that of the motion",
+            alignment.still_misfit,
+            ("at least", AS_GOOD, "×"),
+            "The positions are not seen to follow the motion: it is lost in their noise, the file is not of this run, "
+            "or tracking is at fault. This run cannot tell which. Repeat it with motion of a few millimetres.",
+        ),
+        check(
+            "Misfit at another scale, over the misfit as it is",
+            alignment.rescaled_misfit,
+            ("at least", 1 / AS_GOOD, "×"),
+            "The positions show the motion much too small or too large. Check the platform's amplitude, the trace's "
+            "units and the imager's calibration.",
         ),
         check(
             "Offset that the alignment could hide",

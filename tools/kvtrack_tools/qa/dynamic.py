@@ -11,7 +11,7 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.safety.result import Hold
 from kvtrack_drivers.formats.trace_file import Trace, read_trace
-from kvtrack_tools.qa.alignment import align, alignment_checks
+from kvtrack_tools.qa.alignment import MOVES_MM, align, alignment_checks, lag_evidence
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check
 from kvtrack_tools.qa.latency import LAGS_S, check_length, latency_checks
@@ -87,17 +87,23 @@ def _compare(findings: Findings, trace_file: Path, started: time | None, criteri
     playing = (played_s >= 0) & (played_s <= trace.duration_s)
     true_mm = trace.at(played_s)[:, :3] + couch_mm
     evidence += _overlap_checks(timeline, playing)
-    findings.sections["Clock alignment"] = alignment_checks(alignment, TO_MAKE_UNIQUE)
+    findings.sections["Clock alignment"] = alignment_checks(alignment)
     findings.sections["Delay"] = [own_delay(timeline, criteria)]
     clock = (timeline.started + timedelta(seconds=alignment.start_s)).time().isoformat("milliseconds")
     findings.facts["Fitted offset"] = f"the trace began {alignment.start_s:+.3f} s from the record's start, at {clock}"
-    if alignment.looped:
-        findings.notes.append("The trace repeats, so the fitted offset may be that of another lap.")
+    if alignment.looped or alignment.rivals:
+        findings.notes.append("The trace repeats, so the fitted offset may be that of another lap or cycle.")
+    if alignment.motion_mm.max() < MOVES_MM:
+        findings.notes.append(
+            f"The phantom moved little (SD {alignment.motion_mm.max():.2f} mm). This run says nothing of larger moves, "
+            "and a quiet stretch of another trace could have fitted too."
+        )
     if stated_s is None:
         findings.notes.append("The fitted offset absorbs any constant delay. The latency test measures that.")
     else:
         lag_s = alignment.start_s - stated_s + np.mean(frames["at_s"] - time_s)
         findings.sections["Delay"] += latency_checks("Lag behind the stated start", 1000 * lag_s, criteria)
+        findings.sections["Delay"] += lag_evidence(alignment, TO_MAKE_UNIQUE)
     if None in findings.sections["Clock alignment"][-1].values:
         findings.notes.append(
             "An axis that is not judged moves too little to show its direction. The static test does."

@@ -8,7 +8,7 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack_drivers.formats.table import Table, mostly_numbers
 from kvtrack_drivers.formats.trace_file import Trace
-from kvtrack_tools.qa.alignment import align, alignment_checks
+from kvtrack_tools.qa.alignment import align, alignment_checks, lag_evidence
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import AXES, Check, Curves, Findings, check
 from kvtrack_tools.qa.measures import LEAST_FRAMES, agreement, coverage
@@ -57,7 +57,7 @@ def latency_test(record: Path, reference_file: Path, reference_delay_ms: float, 
             sd._replace(name="SD of the difference at that lag"),
         ],
         "Evidence": findings.sections["Evidence"] + _motion_checks(true_mm, logged_s, sent_s),
-        "Clock alignment": alignment_checks(alignment, TO_MAKE_UNIQUE)[1:],
+        "Clock alignment": lag_evidence(alignment, TO_MAKE_UNIQUE)[1:] + alignment_checks(alignment),
     }
     waiting_ms = 500 * np.median(np.diff(sent_s))
     findings.facts |= {

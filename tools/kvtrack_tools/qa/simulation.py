@@ -39,7 +39,7 @@ POLL_S = 0.05
 class PlayedRun(NamedTuple):
     record: Path
     trace: Path
-    started: Clock
+    started: Clock | None
 
 
 class Simulation:
@@ -62,12 +62,14 @@ class Simulation:
         return records
 
     def dynamic(self, trace: Path | None) -> PlayedRun:
+        """A user's trace may move too little or too regularly to show a delay, so its start is not told."""
+        own = trace is not None
         if trace is None:
             pose = build_motion(Breathing(inhale_mm=(2.5, -10.0, 4.0)), np.random.default_rng(self._settings.seed))
             trace = self._write_trace(60, lambda time_s: np.array([pose(at_s)[:3] for at_s in time_s]))
         duration_s = min(PLATFORM_STARTS_S + read_trace(trace).duration_s, LONGEST_RUN_S)
         rig = self._run("dynamic", _playing(trace), [{"duration_s": duration_s}])
-        return self._played(rig, trace)
+        return PlayedRun(rig.records()[-1], trace, None) if own else self._played(rig, trace)
 
     def interruption(self) -> PlayedRun:
         """The phantom leaves the gate as a prostate does; kV stops, the couch brings it back, and an arc follows."""
