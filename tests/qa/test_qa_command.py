@@ -65,6 +65,12 @@ def test_bad_input_exits_with_2_and_writes_nothing(qa, tmp_path, arguments, word
     assert (code, words in text, list(tmp_path.iterdir())) == (2, True, [])
 
 
+def test_a_trace_whose_name_is_not_utf_8_gets_its_report(qa, tmp_path):
+    (tmp_path / "M\udcfcller.txt").write_text("0 0 0 0\n60 1 1 1\n")
+    _, text = qa("dynamic", Recording(tmp_path).end(), "--trace", "M\udcfcller.txt")
+    assert "M?ller.txt" in (tmp_path / text.split()[-1]).read_text()
+
+
 def test_looser_criteria_cannot_take_a_built_in_name(qa, tmp_path):
     (tmp_path / "loose.yaml").write_text("{name: Default, mean_mm: 2}")
     code, text = qa("daily", "here", "--criteria", "loose.yaml")

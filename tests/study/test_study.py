@@ -102,7 +102,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, monkeypatch, 
 def test_the_command_writes_tables_and_a_report(tmp_path):
     for k in range(3):
         write_trace(tmp_path / "loose" / f"={k}<b>.txt", loose_mm=k + 1.0)
-    tight, out = write_trace(tmp_path / "tight.txt"), tmp_path / "out"
+    tight, out = write_trace(tmp_path / "t\udcfcght.txt"), tmp_path / "out"
     arguments = ["--group", f"$<i>_$={tmp_path / 'loose'}", "--group", f"internal={tight}", "--out", out]
     printed = study(*arguments, "--method", "idc", "--jobs", 1).stdout
 
@@ -121,6 +121,7 @@ def test_the_command_writes_tables_and_a_report(tmp_path):
     assert rows("fractions")[0]["trace"] == "'=0<b>"
     page = (out / "report.html").read_text()
     assert "=0&lt;b&gt;" in page
+    assert "t?ght" in page  # a name saved as Latin-1
     assert page.count('src="data:image/png') == page.count("src=") == 5
     with pytest.raises(InputError, match="already exists"):
         study(*arguments)

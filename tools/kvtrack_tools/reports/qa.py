@@ -19,8 +19,10 @@ def write_qa_report(findings: Findings, criteria: Criteria, wanted: Path) -> Pat
     picture = _picture(findings, curves) if curves and len(curves.x) else None
     path = new_private_file(wanted)
     made = f"{datetime.now():%Y-%m-%d %H:%M}"
+    facts = {name: printable(words) for name, words in findings.facts.items()}  # a file's name may not be UTF-8
+    advice = _advice(findings)
     write_page(
-        path, "qa.html", findings=findings, criteria=criteria, advice=_advice(findings), picture=picture, made=made
+        path, "qa.html", findings=findings, facts=facts, criteria=criteria, advice=advice, picture=picture, made=made
     )
     return path
 

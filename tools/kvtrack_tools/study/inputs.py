@@ -4,7 +4,7 @@ import glob
 from collections import Counter
 from pathlib import Path
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError, printable, without_patient_id
 from kvtrack.motion.settings import MethodName
 from kvtrack_tools.study.fraction import Fraction, Timing, load_fraction
 from kvtrack_tools.study.published import METHOD_LABELS
@@ -57,7 +57,7 @@ def _parse_group(text: str) -> tuple[str, list[Path]]:
     matches = [given] if given.exists() else sorted(map(Path, glob.glob(str(given))))  # noqa: PTH207
     if not matches:
         raise InputError(given, "matches no file", f"--group {group}")
-    return group, [path for match in matches for path in _files(match)]
+    return printable(group), [path for match in matches for path in _files(match)]
 
 
 def _files(given: Path) -> list[Path]:
@@ -71,7 +71,7 @@ def _files(given: Path) -> list[Path]:
 
 def _names(paths: list[Path]) -> dict[Path, str]:
     """Each file's stem, numbered where several share one. Folders are left out, since they may name the patient."""
-    stems = [without_patient_id(path.stem) for path in paths]
+    stems = [printable(without_patient_id(path.stem)) for path in paths]
     total, so_far = Counter(stems), Counter[str]()
     names = {}
     for path, stem in zip(paths, stems, strict=True):
