@@ -10,6 +10,7 @@ class Part(StrEnum):
     FILES = "files"
     SERVICE = "service"
     CONSOLE = "console"
+    OFFLINE = "offline"
     SOAK = "soak"
 
 
@@ -20,7 +21,7 @@ def command(parts: Annotated[list[Part] | None, typer.Argument(help="All of them
 
     import structlog
 
-    from kvtrack_tools.bench import files, per_frame, process, soak
+    from kvtrack_tools.bench import files, offline, per_frame, process, soak
 
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     benchmarks = {
@@ -29,6 +30,7 @@ def command(parts: Annotated[list[Part] | None, typer.Argument(help="All of them
         Part.FILES: files.file_to_datagram,
         Part.SERVICE: process.service,
         Part.CONSOLE: process.console,
+        Part.OFFLINE: offline.commands,
         Part.SOAK: soak.soak,
     }
     missed = skipped = 0

@@ -1,0 +1,76 @@
+"""Each offline command on a usual input and on one ten times larger."""
+
+import asyncio
+import contextlib
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from kvtrack.errors import InputError
+from kvtrack_tools.bench.figure import Figure
+from kvtrack_tools.bench.process import memory_mb
+from kvtrack_tools.bench.workloads import FRAME_S, XVI_512, frames, unpaced_site
+from kvtrack_tools.rig import KVTRACK
+from kvtrack_tools.unpaced import UnpacedService
+
+SCAN_S, FRACTION_S = 60, 300
+LARGER = 10
+_TRACK = "track scan/frames --plan scan/plan.yaml"
+
+
+def commands(folder: Path) -> Iterator[Figure]:
+    _measure(folder / "warm-up", 0.4)
+    usual, larger = _measure(folder / "usual", 1), _measure(folder / "larger", LARGER)
+    for name, (usual_s, usual_mb) in usual.items():
+        larger_s, larger_mb = larger[name]
+        note = f"{usual_s:.1f} s and {usual_mb:.0f} MB; larger {larger_s:.1f} s and {larger_mb:.0f} MB"
+        yield Figure(f"{name}, ten times the input", larger_s / usual_s, LARGER, "x", note)
+
+
+def _measure(folder: Path, scale: float) -> dict[str, tuple[float, float]]:
+    """Seconds and peak megabytes, start-up included."""
+    folder.mkdir()
+    _write_trace(folder / "trace.txt", scale * FRACTION_S)
+    record = asyncio.run(_record(folder, scale * FRACTION_S))
+    lines = {
+        "simulate": f"simulate liver --duration-s {scale * SCAN_S} --out scan",
+        "track": f"{_TRACK} --out tracked",
+        "track --refine": f"{_TRACK} --refine --out refined",
+        "locate": "locate scan/frames --markers 3 --out located.yaml",
+        "infer": f"infer {record}/sightings.csv --out inferred",
+        "study": "study trace.txt --gap-s 10",
+        "replay": f"replay {record}",
+        "report": f"report {record} --csv",
+        "qa": f"qa dynamic {record} --trace trace.txt",
+    }
+    return {name: _run(line, folder) for name, line in lines.items()}
+
+
+def _write_trace(path: Path, seconds: float) -> None:
+    scene = XVI_512.scene()
+    rows = [(time_s, *scene.displacement_mm(time_s), 0, 0, 0) for time_s in np.arange(0, seconds + 1, 0.2)]
+    np.savetxt(path, rows, "%.4f")
+
+
+async def _record(folder: Path, seconds: float) -> Path:
+    scene = XVI_512.scene(columns=192, rows=192)
+    async with UnpacedService(unpaced_site(folder / "records"), scene.vendor, scene.plan) as service:
+        for frame in frames(scene, round(seconds / FRAME_S)):
+            await service.show(frame)
+        return Path("records", service.status()["fraction"]["record"])
+
+
+def _run(line: str, folder: Path) -> tuple[float, float]:
+    began_s, peak_mb = time.perf_counter(), 0.0
+    with (folder / "output").open("w") as output:
+        child = subprocess.Popen([*KVTRACK, *line.split()], cwd=folder, stdout=output, stderr=output)
+        while child.poll() is None:
+            with contextlib.suppress(OSError, KeyError):  # it may end at any moment
+                peak_mb = memory_mb(child.pid, "VmHWM")
+            time.sleep(0.02)
+    if child.returncode:
+        raise InputError(f"kvtrack {line}", (folder / "output").read_text()[-300:])
+    return time.perf_counter() - began_s, peak_mb
