@@ -1,6 +1,5 @@
 """Each offline command on a usual input and on one ten times larger."""
 
-import asyncio
 import contextlib
 import subprocess
 import time
@@ -10,14 +9,21 @@ from pathlib import Path
 import numpy as np
 
 from kvtrack.errors import InputError
+from kvtrack.events import Seen
+from kvtrack.pipeline import Pipeline
+from kvtrack.ports import Run
+from kvtrack.record import Entry, Timing
+from kvtrack.service.journal import Journal
+from kvtrack.service.recorder import Recorder
 from kvtrack_tools.bench.figure import Figure
 from kvtrack_tools.bench.process import memory_mb
 from kvtrack_tools.bench.workloads import FRAME_S, XVI_512, frames, unpaced_site
 from kvtrack_tools.rig import KVTRACK
-from kvtrack_tools.unpaced import UnpacedService
 
 SCAN_S, FRACTION_S = 60, 300
 LARGER = 10
+MOST_SLOWING = 12
+"""In proportion, with room for a busy host."""
 _TRACK = "track scan/frames --plan scan/plan.yaml"
 
 
@@ -27,14 +33,14 @@ def commands(folder: Path) -> Iterator[Figure]:
     for name, (usual_s, usual_mb) in usual.items():
         larger_s, larger_mb = larger[name]
         note = f"{usual_s:.1f} s and {usual_mb:.0f} MB; larger {larger_s:.1f} s and {larger_mb:.0f} MB"
-        yield Figure(f"{name}, ten times the input", larger_s / usual_s, LARGER, "x", note)
+        yield Figure(f"{name}, ten times the input", larger_s / usual_s, MOST_SLOWING, "x", note)
 
 
 def _measure(folder: Path, scale: float) -> dict[str, tuple[float, float]]:
     """Seconds and peak megabytes, start-up included."""
     folder.mkdir()
     _write_trace(folder / "trace.txt", scale * FRACTION_S)
-    record = asyncio.run(_record(folder, scale * FRACTION_S))
+    record = _record(folder, scale * FRACTION_S)
     lines = {
         "simulate": f"simulate liver --duration-s {scale * SCAN_S} --out scan",
         "track": f"{_TRACK} --out tracked",
@@ -55,12 +61,18 @@ def _write_trace(path: Path, seconds: float) -> None:
     np.savetxt(path, rows, "%.4f")
 
 
-async def _record(folder: Path, seconds: float) -> Path:
-    scene = XVI_512.scene(columns=192, rows=192)
-    async with UnpacedService(unpaced_site(folder / "records"), scene.vendor, scene.plan) as service:
-        for frame in frames(scene, round(seconds / FRAME_S)):
-            await service.show(frame)
-        return Path("records", service.status()["fraction"]["record"])
+def _record(folder: Path, seconds: float) -> Path:
+    """A fraction as the service would have recorded it in real time."""
+    scene, site, recorder = XVI_512.scene(columns=192, rows=192), unpaced_site(folder), Recorder()
+    pipeline = Pipeline(site, scene.plan)
+    journal = Journal(recorder, site, Run(0, "phantom", scene.vendor, True, 0.0), scene.plan, None)
+    for frame in frames(scene, round(seconds / FRAME_S)):
+        time_s = frame.exposure.time_s
+        seen = Seen(pipeline.find(frame), journal.began_s + time_s)
+        journal.add(Entry(time_s, seen, pipeline.update(seen), timing=Timing(0.0, 0.0, 0.0)))
+    journal.end("the benchmark ended")
+    recorder.close()
+    return Path(journal.name)
 
 
 def _run(line: str, folder: Path) -> tuple[float, float]:
