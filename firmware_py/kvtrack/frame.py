@@ -77,7 +77,7 @@ class Estimate:
     """Where the target is: the displacement of the planned markers' centroid, in room axes."""
 
     position_mm: Vector | None = None
-    """The best estimate so far; after a faulty frame, the last one."""
+    """After a faulty frame, the last good one; but a doubted step that is likely real is shown, with its fault."""
     error95_mm: float | None = None
     rotation_deg: Vector | None = None
     predicted_mm: Vector | None = None
@@ -87,3 +87,5 @@ class Estimate:
     """Enough has been seen for `error95_mm` to be relied on."""
     faults: Fault = NO_FAULT
     """Why this frame's sightings were not used."""
+    left_out: tuple[int, ...] = ()
+    """The markers, from 0, that are not being used because they have migrated or the others keep outvoting them."""

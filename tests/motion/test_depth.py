@@ -31,7 +31,9 @@ def test_an_announced_shift_costs_nothing(method):
     moved = fraction(time, angle, breathing(time) + np.outer(time >= 80, shift))
     run = Run(moved, before={300: lambda estimator: estimator.shift(shift)}, method=method)
     assert run.trusted[300:].all()
-    assert rms(run.error[300:]) < rms(Run(fraction(time, angle), method=method).error[300:]) + 0.15
+    unmoved = Run(fraction(time, angle), method=method)
+    assert rms(run.error[300:]) < rms(unmoved.error[300:]) + 0.15
+    assert rms(run.error95[300:]) < rms(unmoved.error95[300:]) + 0.3
 
 
 @pytest.mark.parametrize("method", PUBLISHED)

@@ -31,7 +31,10 @@ def test_each_lane_of_the_bank_is_a_textbook_kalman_filter(lane):
         stationary[2 * term : 2 * term + 2, 2 * term : 2 * term + 2] = [[lr, both], [both, ap]]
     for angle in np.arange(30) * 0.1:
         bank.signals[3:], direction, measured = rng.normal(size=5), (np.cos(angle), -np.sin(angle)), rng.normal()
-        filter_bank.advance(bank, 0.2, 1.0)
+        along = (np.sin(angle), np.cos(angle))
+        filter_bank.foresee(bank, 0.2, 1.0, along)
+        filter_bank.depth_given(bank, measured, 0.03, 0.0, np.inf)
+        filter_bank.advance(bank)
         filter_bank.look_along(bank, direction)
         filter_bank.observe(bank, measured, 0.03)
 
@@ -39,6 +42,8 @@ def test_each_lane_of_the_bank_is_a_textbook_kalman_filter(lane):
         mean, covariance = kept * mean, np.outer(kept, kept) * covariance + (1 - kept**2) * stationary
         gain = covariance @ row / (row @ covariance @ row + 0.03)
         mean, covariance = mean + gain * (measured - row @ mean), covariance - np.outer(gain, row @ covariance)
+        row = np.kron(bank.signals, along)
+        assert (bank.depth_mm[lane], bank.depth_mm2[lane]) == pytest.approx((row @ mean, row @ covariance @ row))
     assert bank.belief[:, lane] == pytest.approx(mean, abs=1e-8)
     assert whole_covariance() == pytest.approx(covariance, abs=1e-8)
 

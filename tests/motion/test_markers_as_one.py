@@ -26,6 +26,7 @@ def test_an_excluded_marker_is_ignored_without_a_jump():
     run = Run(case, TRIANGLE + PLAN_ERROR, before={150: lambda estimator: estimator.exclude(1)})
     assert run.trusted[150:].all()
     assert run.error[150:].max() < 0.5
+    assert run.estimates[-1].left_out == ()
 
 
 def test_markers_far_from_the_isocentre_give_the_displacement_in_a_few_views():
@@ -60,6 +61,15 @@ def test_one_wrong_marker_is_left_out():
     assert run.error[100:].max() < 0.6
 
 
+def test_a_marker_is_named_as_left_out_only_while_it_keeps_being_outvoted():
+    case = fraction(markers=TRIANGLE)
+    case.uv[100:110, 0] += (6, -8)
+    case.uv[150:220, 2] += (6, -8)
+    left_out = [estimate.left_out for estimate in Run(case, TRIANGLE).estimates]
+    assert set(left_out[:170]) == set(left_out[260:]) == {()}
+    assert set(left_out[190:220]) == {(2,)}
+
+
 def test_two_markers_that_disagree_are_never_trusted():
     case = fraction(markers=TRIANGLE[:2])
     case.uv[150:175, 0] += (6, -8)
@@ -89,6 +99,7 @@ def test_a_migrated_marker_among_five_is_left_out(migration):
     run = Run(case, plan)
     assert run.trusted[100:].all()
     assert rms(run.error[100:]) < 0.5
+    assert {estimate.left_out for estimate in run.estimates[100:]} == {(3,)}
 
 
 def test_rotation_follows_the_set_up_and_the_breath():

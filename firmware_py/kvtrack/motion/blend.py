@@ -15,7 +15,7 @@ from kvtrack.motion import blend_prior, filter_bank, si_signals
 from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND, OFFSET, WANDER
 from kvtrack.motion.filter_bank import LANES, MEMBERS
 from kvtrack.motion.ray import Ray, point_on
-from kvtrack.motion.records import Handle, Record, handle, record_type, zeroed
+from kvtrack.motion.records import Record, record_type, zeroed
 from kvtrack.motion.si_signals import LONGEST_STEP_S, MEANS_S, RECENT_S
 
 MODEL_NOISE_MM2 = 0.03
@@ -50,15 +50,22 @@ SETTLING_DEG, UNSETTLED_SIGMAS, RADIUS_PER_UNSETTLED = 16.0, 2.0, 12.0
 CREDIBLE_SHIFT = 0.1
 """Of members and twins, error95 covers the less likely side in full once it has this probability."""
 
-_BLEND = record_type(
+BLEND = record_type(
     frames=int,
     time_s=float,
     angle_deg=float,
     couch_moved=bool,
     spent=bool,
+    turned_deg=float,
+    along=(2,),
+    across_mm=float,  # the newest frame's measurements, kept for `learn`
+    noise_mm2=float,
+    spacing_depth_mm=float,
+    spacing_mm2=float,
     surprise=float,
     unseen_mm2=float,
     novel_mm=float,
+    unsettled_mm=float,
     settled_mm=(2,),  # the LR and AP baseline, averaged over the last stretch of arc
     log_odds=float,  # of the twins against the members
     log_prior=(MEMBERS,),
@@ -66,6 +73,8 @@ _BLEND = record_type(
     weight=(MEMBERS,),
     log_likelihood=(LANES,),
     misfit=(LANES,),
+    signals=si_signals.SI_SIGNALS,
+    bank=filter_bank.BANK,
 )
 
 
@@ -75,104 +84,119 @@ class _Opinion(NamedTuple):
     disagreement_mm2: float
 
 
-class Blend:
-    def __init__(self, ap_per_si: float) -> None:
-        self._bank = blend_prior.first_bank(ap_per_si)
-        self._signals = zeroed(si_signals.SI_SIGNALS)
-        self._state = state = zeroed(_BLEND)
-        state.log_prior, state.weight, state.surprise = blend_prior.LOG_PRIOR, 1 / MEMBERS, 1.0
-        state.log_odds = LOG_ODDS_ANY_TIME
-        self._handles = handle(state), handle(self._bank), handle(self._signals)
+def first_blend(ap_per_si: float) -> Record:
+    state = zeroed(BLEND)
+    state.bank = blend_prior.first_bank(ap_per_si)
+    state.log_prior, state.weight, state.surprise = blend_prior.LOG_PRIOR, 1 / MEMBERS, 1.0
+    state.log_odds = LOG_ODDS_ANY_TIME
+    return state
 
-    def locate(self, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
-        """The position, and how far along the ray from it the target lies 95% of the time."""
-        return _locate(*self._handles, ray, jump_mm)
 
-    def shift(self, shift_mm: Vector) -> None:
-        lr, si, ap = shift_mm
-        self._bank.belief[0] += lr
-        self._bank.belief[1] += ap
-        for level in ("si_mm", "means_mm", "lowest_mm", "highest_mm"):
-            self._signals[level] += si
-        self._state.couch_moved = True
+def shift(state: Record, shift_mm: Vector) -> None:
+    lr, si, ap = shift_mm
+    state.bank.belief[0] += lr
+    state.bank.belief[1] += ap
+    state.settled_mm += (lr, ap)
+    for level in ("si_mm", "means_mm", "lowest_mm", "highest_mm"):
+        state.signals[level] += si
+    state.couch_moved = True
 
 
 @kernel
-def _locate(blend: Handle, filters: Handle, si: Handle, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
-    state, bank, signals = blend[0], filters[0], si[0]
+def locate(state: Record, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
+    """The position, and how far along the ray from it the target lies 95% of the time. `learn` must follow."""
+    bank, signals = state.bank, state.signals
     step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
-    turned_deg = abs(turn_deg(2 * state.angle_deg, 2 * ray.seen_from.kv_angle_deg)) / 2
+    state.turned_deg = abs(turn_deg(2 * state.angle_deg, 2 * ray.seen_from.kv_angle_deg)) / 2
     state.time_s, state.angle_deg = ray.time_s, ray.seen_from.kv_angle_deg
-    across, along = to_room_axes(1.0, 0.0, ray.seen_from), to_room_axes(0.0, 1.0, ray.seen_from)
+    state.along[0], state.along[1] = along = to_room_axes(0.0, 1.0, ray.seen_from)
+    state.across_mm, state.noise_mm2 = ray.across_mm, MODEL_NOISE_MM2 + ray.variance_mm2
+    spacing_mm2 = ray.spacing_variance_mm2 * (1 + SPACING_MEMORY_S / step_s)
+    state.spacing_depth_mm = ray.spacing_depth_mm
+    state.spacing_mm2 = spacing_mm2 if spacing_mm2 < USEFUL_SPACING_MM2 else math.inf
 
     roughness = si_signals.follow(signals, ray.si_mm, step_s, jump_mm > LEAST_JUMP_MM)
     bank.signals[BREATHING], bank.signals[CREEPING] = signals.breathing_mm, signals.creeping_mm
     for k in range(len(MEANS_S)):
         bank.signals[FIRST_BAND + k] = ray.si_mm - signals.means_mm[k]
-    filter_bank.advance(bank, step_s, math.sqrt(roughness * state.surprise))
-    _suspect_shift(state, bank, across, along, step_s > PAUSE_S or state.couch_moved, jump_mm)
-
-    noise_mm2 = MODEL_NOISE_MM2 + ray.variance_mm2
-    filter_bank.look_along(bank, across)
-    shifted = _score(state, bank, ray.across_mm, noise_mm2, min(step_s, LONGEST_STEP_S), turned_deg)
-    filter_bank.observe(bank, ray.across_mm, noise_mm2)
-    filter_bank.look_along(bank, along)
-    spacing_mm2 = ray.spacing_variance_mm2 * (1 + SPACING_MEMORY_S / step_s)
-    if spacing_mm2 < USEFUL_SPACING_MM2:
-        filter_bank.observe(bank, ray.spacing_depth_mm, spacing_mm2)
-        filter_bank.look_along(bank, along)
+    _suspect_shift(state, step_s > PAUSE_S or state.couch_moved, jump_mm)
+    filter_bank.foresee(bank, step_s, math.sqrt(roughness * state.surprise), along)
+    shifted = _score(state, bank, min(step_s, LONGEST_STEP_S))
+    filter_bank.depth_given(bank, state.across_mm, state.noise_mm2, state.spacing_depth_mm, state.spacing_mm2)
     state.frames += 1
     depth_mm, radius_mm = _conclude(state, bank, shifted)
-    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + _unverified_mm2(state, bank, signals, step_s, turned_deg))
+    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + _unverified_mm2(state, step_s, jump_mm))
 
 
 @kernel
-def _unverified_mm2(state: Record, bank: Record, signals: Record, step_s: float, turned_deg: float) -> float:
+def learn(state: Record) -> None:
+    """Takes the frame just located into every filter."""
+    bank, along, across = state.bank, (state.along[0], state.along[1]), (state.along[1], -state.along[0])
+    filter_bank.advance(bank)
+    filter_bank.look_along(bank, across)
+    filter_bank.observe(bank, state.across_mm, state.noise_mm2)
+    if state.spacing_mm2 < math.inf:
+        filter_bank.look_along(bank, along)
+        filter_bank.observe(bank, state.spacing_depth_mm, state.spacing_mm2)
+    _watch_baseline(state, bank)
+    if state.spent:
+        _fork(state, LOG_ODDS_ANY_TIME, SHIFT_MM2, 0.0)
+
+
+@kernel
+def _unverified_mm2(state: Record, step_s: float, jump_mm: float) -> float:
     """What the filters cannot know, and only rotation reveals, as an addition to error95².
 
     A target that keeps still across the beam may yet drift along it; one that leaves its known SI range need not
     move as it did within it; and a baseline that moves further than they expect has not been found.
     """
-    hidden = math.exp(-turned_deg / REVEALING_DEG)
+    hidden = math.exp(-state.turned_deg / REVEALING_DEG)
     state.unseen_mm2 = hidden * state.unseen_mm2 + UNSEEN_DRIFT_MM2_PER_S * step_s
-    state.novel_mm = math.sqrt(hidden) * state.novel_mm + RADIUS_PER_NOVELTY * si_signals.novelty_mm(signals)
-    unsettled_mm2, first = 0.0, MEMBERS if state.log_odds > 0 else 0
+    state.novel_mm = math.sqrt(hidden) * state.novel_mm + RADIUS_PER_NOVELTY * si_signals.novelty_mm(state.signals)
+    return float(state.unseen_mm2 + state.novel_mm**2 + (RADIUS_PER_UNSETTLED * state.unsettled_mm) ** 2)
+
+
+@kernel
+def _watch_baseline(state: Record, bank: Record) -> None:
+    """Finds how much further the baseline has moved, over the last stretch of arc, than the filters expect."""
+    moved_mm2, first = 0.0, MEMBERS if state.log_odds > 0 else 0
     for axis in range(2):
         baseline_mm = 0.0
         for member in range(MEMBERS):
             offset_mm = bank.belief[2 * OFFSET + axis, first + member] + bank.belief[2 * WANDER + axis, first + member]
             baseline_mm += state.weight[member] * offset_mm
-        lag_mm = math.exp(-turned_deg / SETTLING_DEG) * (baseline_mm - state.settled_mm[axis])
-        state.settled_mm[axis], unsettled_mm2 = baseline_mm - lag_mm, unsettled_mm2 + lag_mm**2
+        lag_mm = math.exp(-state.turned_deg / SETTLING_DEG) * (baseline_mm - state.settled_mm[axis])
+        state.settled_mm[axis], moved_mm2 = baseline_mm - lag_mm, moved_mm2 + lag_mm**2
     expected_mm = UNSETTLED_SIGMAS * math.sqrt(_opinion(state, bank, state.log_odds > 0).variance_mm2)
-    unexpected_mm = max(math.sqrt(unsettled_mm2) - expected_mm, 0.0)
-    return float(state.unseen_mm2 + state.novel_mm**2 + (RADIUS_PER_UNSETTLED * unexpected_mm) ** 2)
+    state.unsettled_mm = max(math.sqrt(moved_mm2) - expected_mm, 0.0)
 
 
 @kernel
-def _suspect_shift(
-    state: Record, bank: Record, across: tuple[float, float], along: tuple[float, float], paused: bool, jump_mm: float
-) -> None:
-    """Starts the twins afresh from whichever side leads, if there is a new reason to or they are spent."""
+def _suspect_shift(state: Record, paused: bool, jump_mm: float) -> None:
     log_odds, depth_mm2, across_mm2 = LOG_ODDS_AT_PAUSE if paused else LOG_ODDS_ANY_TIME, SHIFT_MM2, 0.0
     if jump_mm > LEAST_JUMP_MM:
         log_odds = max(log_odds, JUMP_ODDS_POWER * math.log(min(jump_mm / EVEN_ODDS_JUMP_MM, 1.5)))
         depth_mm2, across_mm2 = min(JUMP_DEPTH_SHARE * jump_mm, MOST_JUMP_DEPTH_MM) ** 2, jump_mm**2
-    elif not (paused or state.spent):
-        return
-    filter_bank.fork(bank, state.log_odds > 0)
-    filter_bank.unsettle_twins(bank, along, depth_mm2)
-    filter_bank.unsettle_twins(bank, across, across_mm2)
+    if paused or jump_mm > LEAST_JUMP_MM:
+        _fork(state, log_odds, depth_mm2, across_mm2)
+
+
+@kernel
+def _fork(state: Record, log_odds: float, depth_mm2: float, across_mm2: float) -> None:
+    """Starts the twins afresh from whichever side leads, with this much doubt added."""
+    filter_bank.fork(state.bank, state.log_odds > 0)
+    filter_bank.unsettle_twins(state.bank, (state.along[0], state.along[1]), depth_mm2)
+    filter_bank.unsettle_twins(state.bank, (state.along[1], -state.along[0]), across_mm2)
     state.log_odds, state.couch_moved = log_odds, False
 
 
 @kernel
-def _score(state: Record, bank: Record, across_mm: float, noise_mm2: float, step_s: float, turned_deg: float) -> float:
+def _score(state: Record, bank: Record, step_s: float) -> float:
     """Judges every filter by its innovation. Returns the probability that the twins are right."""
     rate = SCALE_RATE_PER_S * step_s + FIRST_SCALE_RATE / (state.frames + FIRST_SCALE_FRAMES)
     for lane in range(LANES):
-        variance = bank.variance[lane] + noise_mm2
-        squared = (across_mm - bank.value[lane]) ** 2 / variance
+        variance = bank.across_mm2[lane] + state.noise_mm2
+        squared = (state.across_mm - bank.across_mm[lane]) ** 2 / variance
         tail = 1 + squared / TAIL_DEGREES
         state.log_likelihood[lane] = -0.5 * (math.log(variance) + (TAIL_DEGREES + 1) * math.log(tail))
         state.misfit[lane] = misfit = (1 + 1 / TAIL_DEGREES) * squared / tail
@@ -180,7 +204,7 @@ def _score(state: Record, bank: Record, across_mm: float, noise_mm2: float, step
     lead = 0.0
     for member in range(MEMBERS):
         lead += state.weight[member] * (state.log_likelihood[MEMBERS + member] - state.log_likelihood[member])
-    most = MOST_LOG_ODDS_PER_DEG * turned_deg
+    most = MOST_LOG_ODDS_PER_DEG * state.turned_deg
     state.log_odds += min(max(SHIFT_TEMPERING * lead, -most), most)
     shifted = 1 / (1 + math.exp(-state.log_odds))
     kept, misfit = math.exp(-step_s / MEMORY_S), 0.0
@@ -198,10 +222,10 @@ def _opinion(state: Record, bank: Record, twins: bool) -> _Opinion:
     first = MEMBERS if twins else 0
     depth = variance = disagreement = 0.0
     for member in range(MEMBERS):
-        depth += state.weight[member] * bank.value[first + member]
-        variance += state.weight[member] * bank.variance[first + member]
+        depth += state.weight[member] * bank.depth_mm[first + member]
+        variance += state.weight[member] * bank.depth_mm2[first + member]
     for member in range(MEMBERS):
-        disagreement += state.weight[member] * (bank.value[first + member] - depth) ** 2
+        disagreement += state.weight[member] * (bank.depth_mm[first + member] - depth) ** 2
     return _Opinion(depth, variance, disagreement)
 
 
@@ -216,7 +240,9 @@ def _conclude(state: Record, bank: Record, shifted: float) -> tuple[float, float
     for member in range(MEMBERS):
         best = max(best, state.evidence[member] + state.log_prior[member])
     for member in range(MEMBERS):
-        state.weight[member] = math.exp(state.evidence[member] + state.log_prior[member] - best) / bank.variance[member]
+        state.weight[member] = (
+            math.exp(state.evidence[member] + state.log_prior[member] - best) / bank.depth_mm2[member]
+        )
         total += state.weight[member]
     for member in range(MEMBERS):
         state.weight[member] /= total

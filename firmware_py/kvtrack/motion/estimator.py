@@ -1,4 +1,4 @@
-"""Sightings in, 3D estimates out: markers → one ray → is it believable? → depth along it → prediction."""
+"""Sightings in, 3D estimates out. `step` locates the target; here are the learning arc, the faults and the options."""
 
 import math
 from dataclasses import replace
@@ -9,12 +9,13 @@ import numpy as np
 
 from kvtrack.frame import Estimate, Exposure, Sightings
 from kvtrack.geometry import Floats, Vector, View
+from kvtrack.motion import blend, step
 from kvtrack.motion.arc import Arc
-from kvtrack.motion.blend import Blend
-from kvtrack.motion.jumps import JumpCheck
-from kvtrack.motion.layout import QUORUM, Fit, Layout
+from kvtrack.motion.layout import QUORUM, first_layout, has_leverage
 from kvtrack.motion.prediction import Predictor
-from kvtrack.motion.ray import point_on
+from kvtrack.motion.ray import Ray
+from kvtrack.motion.records import handle, zeroed
+from kvtrack.motion.scores import LEAST_CORRELATION
 from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MotionSettings
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 from kvtrack.safety.faults import NO_FAULT, Fault
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from kvtrack.motion.published.window import PublishedMethod
 
 LEARNING_ARC_DEG = 45.0
-DISAGREEMENT_S = 2.0
-"""Once most frames of about this long have contradicted the markers' shape, it is learned and verified afresh."""
 KNOWN_CENTROID_MM2 = 1.0
 ACROSS_95 = 6.0
 """The 95th percentile of χ² with two degrees of freedom."""
@@ -58,48 +57,62 @@ class MotionEstimator:
         settings: MotionSettings,
         patient_position: PatientPosition = "HFS",
     ) -> None:
-        self._settings, self._has_plan = settings, planned_mm is not None
-        self._layout = Layout(planned_mm, marker_count)
-        self._jumps = JumpCheck()
+        self._settings, self._planned_mm, self._marker_count = settings, planned_mm, marker_count
+        self._state = state = zeroed(step.TRACK)
+        self._handle, self._precision = handle(state), np.zeros((2 * marker_count, 2 * marker_count))
         _, superior, anterior = PATIENT_SIGNS[patient_position]
-        self._blend = Blend(superior * anterior)
+        state.blend, state.layout = blend.first_blend(superior * anterior), first_layout(planned_mm, marker_count)
+        state.depth95_mm, state.fitted_s = UNKNOWN_DEPTH_MM, -math.inf
+        state.markers.active[:marker_count] = 1.0
+        self._ray = state.ray
+        self._count_active()
         self._published = _published_method(settings)
         self._predictor = Predictor(settings.predict_ms / 1000) if settings.predict_ms else None
         self._arc = Arc(LEARNING_ARC_DEG)
-        self._expected_mm, self._depth95_mm = (0.0, 0.0, 0.0), UNKNOWN_DEPTH_MM
         self._last = Estimate(arc_needed_deg=LEARNING_ARC_DEG)
-        self._disagreement, self._fitted_s = 0.0, -math.inf
+        self._left_out: tuple[int, ...] = ()
         self._refit_due = False
 
     def update(self, sightings: Sightings) -> Estimate:
-        self.refit()
+        if self._refit_due:
+            self.refit()
         if sightings.faults:
             return self._last
-        learning = self._arc.needed_deg > 0
-        fit = self._layout.fit(sightings, self._expected_mm, self._depth95_mm / 2, verified=not learning)
-        active = self._layout.active_count
-        if fit is None or fit.seen < min(QUORUM, (active + 1) // 2):
-            return self._refuse(Fault.TOO_FEW_MARKERS)
-        if not self._markers_agree(fit, learning):
-            return self._refuse(Fault.SPACING_OFF_PLAN if self._has_plan else Fault.IMPLAUSIBLE_JUMP)
-        jump_mm = self._jumps.judge(fit, self._depth95_mm)
-        if jump_mm is None:
-            return self._doubt(fit)
-        faults = NO_FAULT
-        if learning:
-            if fit.seen < min(QUORUM, active):
-                faults = Fault.TOO_FEW_MARKERS
-            elif fit.ray.variance_mm2 < KNOWN_CENTROID_MM2:
-                self._arc.add(fit.ray.seen_from.kv_angle_deg)
-        self._last = self._estimate(fit, jump_mm)
+        time_s, view, learning = sightings.exposure.time_s, sightings.exposure.view, self._arc.needed_deg > 0
+        least_score = LEAST_CORRELATION if sightings.panel is None else -math.inf
+        outcome, position_mm, depth95_mm, across_mm2, rotation_deg, seen, jump_mm = step.locate(
+            self._handle, self._precision, sightings.uv_mm, sightings.scores, least_score, time_s, view[:], learning
+        )
+        if outcome != step.LOCATED:
+            return self._refuse(outcome, position_mm, depth95_mm)
         self._refit_due = True
-        return self._refuse(faults) if faults else self._last
+        faults = self._learn_arc(view, seen, across_mm2) if learning else NO_FAULT
+        if self._published:
+            blended_mm, position_mm = position_mm, self._published.locate(Ray(time_s, view, *self._ray.tolist()))
+            depth95_mm = _widened_mm(depth95_mm, math.dist(position_mm, blended_mm))
+        predicted_mm = None
+        if self._predictor:
+            if jump_mm:
+                self._predictor.break_off()
+            predicted_mm = self._predictor.predict(time_s, position_mm)
+        error95_mm, needed_deg = math.sqrt(depth95_mm * depth95_mm + ACROSS_95 * across_mm2), self._arc.needed_deg
+        resolved_deg = None if math.isnan(rotation_deg[0]) else rotation_deg
+        self._last = Estimate(
+            position_mm, error95_mm, resolved_deg, predicted_mm, needed_deg, not needed_deg, NO_FAULT, self._left_out
+        )
+        return self._last if faults is NO_FAULT else replace(self._last, faults=faults)
 
     def refit(self) -> None:
         """What can wait until the position has been sent."""
         if self._refit_due:
             self._refit_due = False
-            self._layout.learn()
+            migrated, left_out_bits = step.learn(self._handle, self._precision)
+            self._left_out = (
+                tuple(k for k in range(self._marker_count) if left_out_bits >> k & 1) if left_out_bits else ()
+            )
+            if migrated >= 0:
+                self.exclude(migrated)
+                self._forget_layout()
             if self._published:
                 self._published.refit()
             if self._predictor:
@@ -110,17 +123,21 @@ class MotionEstimator:
         self.refit()
         if self._last.position_mm is None:
             return
-        for part in (self._layout, self._blend, self._published, self._predictor):
+        self._state.expected_mm += shift_mm
+        self._state.layout.mean_place_mm += shift_mm
+        blend.shift(self._state.blend, shift_mm)
+        for part in (self._published, self._predictor):
             if part:
                 part.shift(shift_mm)
-        self._expected_mm = _moved(self._expected_mm, shift_mm)
         predicted_mm = self._last.predicted_mm and _moved(self._last.predicted_mm, shift_mm)
         self._last = replace(
             self._last, position_mm=_moved(self._last.position_mm, shift_mm), predicted_mm=predicted_mm
         )
 
     def exclude(self, marker: int) -> None:
-        self._layout.exclude(marker)
+        self.refit()
+        self._state.markers.active[marker] = 0.0
+        self._count_active()
 
     def warm_up(self) -> None:
         """Compiles every kernel, on a spare estimator."""
@@ -129,44 +146,33 @@ class MotionEstimator:
         spare.update(Sightings(Exposure(0.0, view), planned_mm[:, :2].copy(), np.ones(4)))
         spare.refit()
 
-    def _markers_agree(self, fit: Fit, learning: bool) -> bool:
-        agree = fit.as_planned >= min(fit.seen, QUORUM if learning else 2) and 2 * fit.as_planned > fit.seen
-        step_s, self._fitted_s = min(fit.ray.time_s - self._fitted_s, DISAGREEMENT_S / 3), fit.ray.time_s
-        self._disagreement += step_s / DISAGREEMENT_S * ((not agree) - self._disagreement)
-        if self._disagreement > 0.5:
-            self._disagreement = 0.0
-            self._layout.restart()
-            self._arc = Arc(LEARNING_ARC_DEG)
+    def _count_active(self) -> None:
+        markers = self._state.markers
+        active = np.flatnonzero(markers.active)
+        markers.active_count = self._active_count = len(active)
+        markers.resolve_rotation = self._planned_mm is not None and has_leverage(self._planned_mm[active])
+
+    def _forget_layout(self) -> None:
+        self._state.layout = first_layout(self._planned_mm, self._marker_count)
+
+    def _learn_arc(self, view: View, seen: int, across_mm2: float) -> Fault:
+        if seen < min(QUORUM, self._active_count):
+            return Fault.TOO_FEW_MARKERS
+        if across_mm2 < KNOWN_CENTROID_MM2:
+            self._arc.add(view.kv_angle_deg)
+        return NO_FAULT
+
+    def _refuse(self, outcome: int, position_mm: Vector, radius_mm: float) -> Estimate:
+        if outcome == step.TOO_FEW:
+            return replace(self._last, faults=Fault.TOO_FEW_MARKERS)
+        if outcome == step.LIKELY_STEP:
+            return replace(self._last, position_mm=position_mm, error95_mm=radius_mm, faults=Fault.IMPLAUSIBLE_JUMP)
+        if outcome == step.SHAPE_LOST:
+            self._forget_layout()
+            self._state.disagreement, self._arc = 0.0, Arc(LEARNING_ARC_DEG)
             self._last = replace(self._last, arc_needed_deg=LEARNING_ARC_DEG, learned=False)
-        return agree
-
-    def _estimate(self, fit: Fit, jump_mm: float) -> Estimate:
-        ray = fit.ray
-        position_mm, depth95_mm = self._expected_mm, self._depth95_mm = self._blend.locate(ray, jump_mm)
-        if self._published:
-            position_mm = self._published.locate(ray)
-            depth95_mm = _widened_mm(depth95_mm, math.dist(position_mm, self._expected_mm))
-        predicted_mm = None
-        if self._predictor:
-            if jump_mm:
-                self._predictor.break_off()
-            predicted_mm = self._predictor.predict(ray.time_s, position_mm)
-        error95_mm = math.sqrt(depth95_mm * depth95_mm + ACROSS_95 * ray.variance_mm2)
-        needed_deg = self._arc.needed_deg
-        return Estimate(
-            position_mm, error95_mm, self._layout.rotation_deg(fit), predicted_mm, needed_deg, not needed_deg
-        )
-
-    def _doubt(self, fit: Fit) -> Estimate:
-        """Untrusted and not learned from, but the best guess if the step is likely real."""
-        estimate = self._refuse(Fault.IMPLAUSIBLE_JUMP)
-        if self._jumps.likely_real:
-            estimate.position_mm = point_on(fit.ray, fit.ray.depth_mm)
-            estimate.error95_mm = self._depth95_mm + math.hypot(fit.moved_across_mm, fit.moved_si_mm)
-        return estimate
-
-    def _refuse(self, fault: Fault) -> Estimate:
-        return replace(self._last, faults=fault)
+        off_plan = outcome != step.DOUBTED and self._planned_mm is not None
+        return replace(self._last, faults=Fault.SPACING_OFF_PLAN if off_plan else Fault.IMPLAUSIBLE_JUMP)
 
 
 def _moved(position_mm: Vector, shift_mm: Vector) -> Vector:

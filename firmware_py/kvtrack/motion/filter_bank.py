@@ -3,6 +3,9 @@
 Each holds the horizontal position as a sum of terms,  (LR, AP) = Σ_k φ_k w_k,  where φ_k is a known signal and the
 2-vector w_k is an Ornstein-Uhlenbeck process. The filters differ only in the covariances of those processes.
 Only the lower triangle of each state covariance is kept.
+
+A frame's position needs only `foresee` and `depth_given`, which read the covariances once. `advance`, `look_along` and
+`observe` are the full filter, and run after the send.
 """
 
 import math
@@ -27,28 +30,76 @@ BANK = record_type(
     scaled_share=(TERMS,),  # how far each term's noise follows `scale`
     restless=(TERMS,),  # 1 where it also follows the moment's unrest
     scratch=(STATES,),
+    kept=(TERMS,),  # a, over the step foreseen
+    renewed=(TERMS, LANES),  # and the share of Σ added
+    across_mm=(LANES,),  # the position foreseen, in beam axes
+    depth_mm=(LANES,),
+    across_mm2=(LANES,),  # its covariance
+    both_mm2=(LANES,),
+    depth_mm2=(LANES,),
 )
 
 
 @kernel
-def advance(bank: Record, step_s: float, unrest: float) -> None:
-    """x ← a x and P ← a P aᵀ + (1 − a²) Σ, with a = exp(−step / lifetime)."""
-    kept = bank.scratch
+def foresee(bank: Record, step_s: float, unrest: float, along: tuple[float, float]) -> None:
+    """Fills in the position that each filter expects after the step, and its covariance, seen from `along`."""
+    # These hold LR and AP until they are turned.
+    x, z, xx, xz, zz = bank.across_mm, bank.depth_mm, bank.across_mm2, bank.both_mm2, bank.depth_mm2
+    for lane in range(LANES):
+        x[lane] = z[lane] = xx[lane] = xz[lane] = zz[lane] = 0.0
     for term in range(TERMS):
-        kept[2 * term] = kept[2 * term + 1] = math.exp(-step_s / bank.lifetime_s[term])
+        bank.kept[term] = kept = math.exp(-step_s / bank.lifetime_s[term])
+        lr, ap, signal, share = 2 * term, 2 * term + 1, bank.signals[term], bank.scaled_share[term]
+        weight, renewed = signal * kept, (1 - kept**2) * (unrest if bank.restless[term] else 1.0)
+        for lane in range(LANES):
+            bank.renewed[term, lane] = renewed * (1 - share + share * bank.scale[lane])
+            x[lane] += weight * bank.belief[lr, lane]
+            z[lane] += weight * bank.belief[ap, lane]
+        for lane in range(LANES):
+            new = signal**2 * bank.renewed[term, lane]
+            xx[lane] += weight**2 * bank.covariance[lr, lr, lane] + new * bank.stationary[term, 0, lane]
+            xz[lane] += weight**2 * bank.covariance[ap, lr, lane] + new * bank.stationary[term, 1, lane]
+            zz[lane] += weight**2 * bank.covariance[ap, ap, lane] + new * bank.stationary[term, 2, lane]
+        for other in range(term):
+            both, other_lr, other_ap = weight * bank.signals[other] * bank.kept[other], 2 * other, 2 * other + 1
+            for lane in range(LANES):
+                xx[lane] += 2 * both * bank.covariance[lr, other_lr, lane]
+                xz[lane] += both * (bank.covariance[lr, other_ap, lane] + bank.covariance[ap, other_lr, lane])
+                zz[lane] += 2 * both * bank.covariance[ap, other_ap, lane]
+    sin, cos = along
+    for lane in range(LANES):
+        x[lane], z[lane] = cos * x[lane] - sin * z[lane], sin * x[lane] + cos * z[lane]
+        depth_mm2 = sin * sin * xx[lane] + 2 * sin * cos * xz[lane] + cos * cos * zz[lane]
+        xz[lane] = sin * cos * (xx[lane] - zz[lane]) + (cos * cos - sin * sin) * xz[lane]
+        xx[lane], zz[lane] = xx[lane] + zz[lane] - depth_mm2, depth_mm2
+
+
+@kernel
+def depth_given(bank: Record, across_mm: float, noise_mm2: float, depth_mm: float, depth_noise_mm2: float) -> None:
+    """Corrects the depth foreseen, and its variance, by a measurement across the beam and one along it."""
+    for lane in range(LANES):
+        gain = bank.both_mm2[lane] / (bank.across_mm2[lane] + noise_mm2)
+        value = bank.depth_mm[lane] + gain * (across_mm - bank.across_mm[lane])
+        variance = bank.depth_mm2[lane] - gain * bank.both_mm2[lane]
+        gain = variance / (variance + depth_noise_mm2)
+        bank.depth_mm[lane], bank.depth_mm2[lane] = value + gain * (depth_mm - value), (1 - gain) * variance
+
+
+@kernel
+def advance(bank: Record) -> None:
+    """Takes the step foreseen:  x ← a x  and  P ← a P aᵀ + (1 − a²) Σ,  with a = exp(−step / lifetime)."""
     for i in range(STATES):
-        own = kept[i]
+        own = bank.kept[i // 2]
         for lane in range(LANES):
             bank.belief[i, lane] *= own
         for j in range(i + 1):
-            both = own * kept[j]
+            both = own * bank.kept[j // 2]
             for lane in range(LANES):
                 bank.covariance[i, j, lane] *= both
     for term in range(TERMS):
-        lr, ap, share = 2 * term, 2 * term + 1, bank.scaled_share[term]
-        renewed = (1 - kept[lr] ** 2) * (unrest if bank.restless[term] else 1.0)
+        lr, ap = 2 * term, 2 * term + 1
         for lane in range(LANES):
-            amount = renewed * (1 - share + share * bank.scale[lane])
+            amount = bank.renewed[term, lane]
             bank.covariance[lr, lr, lane] += amount * bank.stationary[term, 0, lane]
             bank.covariance[ap, lr, lane] += amount * bank.stationary[term, 1, lane]
             bank.covariance[ap, ap, lane] += amount * bank.stationary[term, 2, lane]

@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kvtrack.frame import Sightings
 from kvtrack.geometry import Floats, Vector, View, to_beam_axes
 from kvtrack.jit import kernel
 from kvtrack.motion import layout_filter
 from kvtrack.motion.layout_filter import ACROSS, DEPTH, GAIN, OFFSETS, SETUP, SI, WOBBLE
 from kvtrack.motion.matrices import dot
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.records import Handle, Record, handle, zeroed
-from kvtrack.motion.scores import MarkerWeights
+from kvtrack.motion.records import Record, zeroed
 
 PLAN_ERROR_MM = 0.7
 UNPLANNED_OFFSET_MM = 40.0
@@ -40,6 +38,8 @@ AS_PLANNED = Tolerance(2.0, 15.0)
 """Any two triangles of like size match at some rotation, so that is limited too."""
 ONCE_VERIFIED = Tolerance(4.0, 25.0)
 UNPLANNED = Tolerance(math.inf, math.inf)
+CONTRADICTED_S, LEFT_OUT_SHARE, TAKEN_BACK_SHARE = 5.0, 0.7, 0.3
+"""A marker is named as left out once the others have lately outvoted this share of its sightings."""
 QUORUM = 3
 """This many markers, or all of fewer, must lie as planned throughout the learning arc: two can do so by chance."""
 
@@ -58,88 +58,47 @@ class Fit(NamedTuple):
     """The mean of those seen; NaN without scores."""
 
 
-class Layout:
-    def __init__(self, planned_mm: Floats | None, marker_count: int) -> None:
-        self._planned_mm = planned_mm
-        self._weights = MarkerWeights(marker_count)
-        self._active = self._weights.active
-        self._precision = np.zeros((2 * marker_count, 2 * marker_count))
-        self.active_count = marker_count
-        self._resolves_rotation = self._has_leverage()
-        self.restart()
+def first_layout(planned_mm: Floats | None, count: int) -> Record:
+    state = zeroed(layout_filter.LAYOUT)
+    state.planned = planned_mm is not None
+    state.markers, state.time_s, state.mean_place_mm = count, math.nan, math.nan
+    state.noise_mm2 = (FIRST_NOISE_MM if count > 1 else LONE_NOISE_MM) ** 2
+    state.wobble_rad2 = math.radians(FIRST_WOBBLE_DEG) ** 2
+    size = 3 * count
+    offsets = slice(OFFSETS, OFFSETS + size)
+    rigid = np.tile(np.eye(3), (count, 1))
+    spreads_deg = {GAIN: ROTATION_GAIN_DEG_PER_MM, WOBBLE: FIRST_WOBBLE_DEG}
+    if planned_mm is not None:
+        state.centre_mm = planned_mm.mean(0)
+        planned = planned_mm - state.centre_mm
+        state.prior[offsets] = state.planned_mm[:size] = planned.ravel()
+        rigid = np.column_stack([rigid, *(np.cross(axis, planned).ravel() for axis in np.eye(3))])
+        spreads_deg[SETUP] = SETUP_ROTATION_DEG
+    # What moves all markers as one belongs to the centroid and the rotation, never to the offsets.
+    state.freedom[:size, :size] = freedom = np.eye(size) - rigid @ np.linalg.pinv(rigid)
+    spread_mm = UNPLANNED_OFFSET_MM if planned_mm is None else PLAN_ERROR_MM
+    state.covariance[offsets, offsets] = spread_mm**2 * freedom
+    for first, spread_deg in spreads_deg.items():
+        state.covariance[first : first + 3, first : first + 3] = math.radians(spread_deg) ** 2 * np.eye(3)
 
-    def restart(self) -> None:
-        """Forgets all that was learned."""
-        count = len(self._active)
-        self._state = state = zeroed(layout_filter.LAYOUT)
-        self._handle = handle(state)
-        state.markers, state.time_s, state.mean_place_mm = count, math.nan, math.nan
-        state.noise_mm2 = (FIRST_NOISE_MM if count > 1 else LONE_NOISE_MM) ** 2
-        state.wobble_rad2 = math.radians(FIRST_WOBBLE_DEG) ** 2
-        size = 3 * count
-        offsets = slice(OFFSETS, OFFSETS + size)
-        rigid = np.tile(np.eye(3), (count, 1))
-        spreads_deg = {GAIN: ROTATION_GAIN_DEG_PER_MM, WOBBLE: FIRST_WOBBLE_DEG}
-        if self._planned_mm is not None:
-            state.centre_mm = self._planned_mm.mean(0)
-            planned = self._planned_mm - state.centre_mm
-            state.prior[offsets] = state.planned_mm[:size] = planned.ravel()
-            rigid = np.column_stack([rigid, *(np.cross(axis, planned).ravel() for axis in np.eye(3))])
-            spreads_deg[SETUP] = SETUP_ROTATION_DEG
-        # What moves all markers as one belongs to the centroid and the rotation, never to the offsets.
-        state.freedom[:size, :size] = freedom = np.eye(size) - rigid @ np.linalg.pinv(rigid)
-        spread_mm = UNPLANNED_OFFSET_MM if self._planned_mm is None else PLAN_ERROR_MM
-        state.covariance[offsets, offsets] = spread_mm**2 * freedom
-        for first, spread_deg in spreads_deg.items():
-            state.covariance[first : first + 3, first : first + 3] = math.radians(spread_deg) ** 2 * np.eye(3)
+    return state
 
-    def fit(self, sightings: Sightings, expected_mm: Vector, doubt_mm: float, verified: bool) -> Fit | None:
-        """None if no marker was seen. `doubt_mm` is how far off in depth `expected_mm` may be."""
-        uv_mm, exposure, weights = sightings.uv_mm, sightings.exposure, self._weights.weights
-        seen, score = self._weights.weigh(sightings)
-        if not seen:
-            return None
-        tolerance = UNPLANNED if self._planned_mm is None else ONCE_VERIFIED if verified else AS_PLANNED
-        _write(self._handle, exposure.time_s, exposure.view, uv_mm, weights, expected_mm, doubt_mm)
-        return _conclude(self._handle, self._precision, exposure.view, expected_mm, tolerance, score)
 
-    def learn(self) -> None:
-        """Accepts the frame last fitted. A migrated marker is dropped, if a quorum and a majority remain."""
-        layout_filter.learn(self._handle, self._precision)
-        if self._planned_mm is not None and self.active_count > max(QUORUM, len(self._active) // 2 + 1):
-            marker = _migrated(self._handle, self._active)
-            if marker >= 0:
-                self.exclude(marker)
-                self.restart()
-
-    def rotation_deg(self, fit: Fit) -> Vector | None:
-        if not self._resolves_rotation or fit.seen < 3:
-            return None
-        angles_deg, spread_deg = _rotation(self._handle)
-        return angles_deg if spread_deg < RESOLVED_DEG else None
-
-    def shift(self, shift_mm: Vector) -> None:
-        self._state.mean_place_mm += shift_mm
-
-    def exclude(self, marker: int) -> None:
-        self._active[marker] = 0.0
-        self.active_count = int(self._active.sum())
-        self._resolves_rotation = self._has_leverage()
-
-    def _has_leverage(self) -> bool:
-        if self._planned_mm is None or self.active_count < 3:
-            return False
-        places = self._planned_mm[self._active > 0]
-        extents = np.linalg.svd(places - places.mean(0), compute_uv=False)
-        return math.hypot(*extents[1:]) >= LEAST_LEVER_MM
+def has_leverage(places_mm: Floats) -> bool:
+    """Whether markers at these places can resolve a rotation about every axis."""
+    if len(places_mm) < 3:
+        return False
+    extents = np.linalg.svd(places_mm - places_mm.mean(0), compute_uv=False)
+    return math.hypot(*extents[1:]) >= LEAST_LEVER_MM
 
 
 @kernel
-def _write(
-    layout: Handle, time_s: float, view: View, uv_mm: Floats, weights: Floats, expected_mm: Vector, doubt_mm: float
+def write(
+    state: Record, time_s: float, view: View, uv_mm: Floats, weights: Floats, expected_mm: Vector, doubt_mm: float
 ) -> None:
-    layout_filter.advance(layout[0], time_s, LEAST_DEPTH_DOUBT_MM**2 + doubt_mm**2)
-    layout_filter.write_equations(layout[0], uv_mm, weights, view, expected_mm)
+    """Sets up one frame's equations. `doubt_mm` is how far off in depth `expected_mm` may be."""
+    layout_filter.advance(state, time_s, LEAST_DEPTH_DOUBT_MM**2 + doubt_mm**2)
+    layout_filter.write_equations(state, uv_mm, weights, view, expected_mm)
 
 
 @kernel
@@ -152,14 +111,33 @@ def _stray_mm(state: Record, marker: int) -> float:
 
 
 @kernel
-def _migrated(layout: Handle, active: Floats) -> int:
-    """The marker furthest past the tolerance, or −1."""
+def learn(state: Record, precision: Floats, markers: Record) -> int:
+    """Accepts the frame last fitted. Returns the worst migrated marker if a quorum and a majority remain, else −1."""
+    layout_filter.learn(state, precision)
     worst, most_mm = -1, AS_PLANNED.stray_mm
-    for marker in range(len(active)):
-        stray_mm = _stray_mm(layout[0], marker)
-        if active[marker] and stray_mm > most_mm:
+    if not state.planned or markers.active_count <= max(QUORUM, state.markers // 2 + 1):
+        return worst
+    for marker in range(state.markers):
+        stray_mm = _stray_mm(state, marker)
+        if markers.active[marker] and stray_mm > most_mm:
             worst, most_mm = marker, stray_mm
     return worst
+
+
+@kernel
+def note_left_out(state: Record, markers: Record, migrated: int) -> int:
+    """A marker that has moved far is outvoted frame by frame, so its offset is never learned and never strays."""
+    rate = min(state.step_s, 1.0) / CONTRADICTED_S
+    for row in range(0, state.rows, 2):
+        marker = int(state.marker_of_row[row])
+        markers.contradicted[marker] += rate * ((state.doubt[row] == math.inf) - markers.contradicted[marker])
+        if markers.contradicted[marker] > LEFT_OUT_SHARE:
+            markers.left_out |= 1 << marker
+        elif markers.contradicted[marker] < TAKEN_BACK_SHARE:
+            markers.left_out &= ~(1 << marker)
+    if migrated >= 0:
+        markers.left_out |= 1 << migrated
+    return int(markers.left_out)
 
 
 @kernel
@@ -175,11 +153,9 @@ def _count_as_planned(state: Record, tolerance: Tolerance) -> int:
 
 
 @kernel
-def _conclude(
-    layout: Handle, precision: Floats, view: View, expected_mm: Vector, tolerance: Tolerance, score: float
-) -> Fit:
+def conclude(state: Record, precision: Floats, view: View, expected_mm: Vector, learning: bool, score: float) -> Fit:
     """The ray is the centroid's posterior given its depth; the spacing's depth is that posterior less its prior."""
-    state = layout[0]
+    tolerance = UNPLANNED if not state.planned else AS_PLANNED if learning else ONCE_VERIFIED
     layout_filter.weigh_equations(state, precision)
     layout_filter.solve(state, precision)
     covariance = state.posterior_covariance
@@ -206,10 +182,10 @@ def _conclude(
 
 
 @kernel
-def _rotation(layout: Handle) -> tuple[Vector, float]:
-    """The three angles, and the largest standard deviation of their set-up part."""
-    state, variance = layout[0], 0.0
+def rotation_deg(state: Record) -> Vector:
+    """NaN while the set-up part of some angle is not resolved."""
     for i in range(SETUP, SETUP + 3):
-        variance = max(variance, state.posterior_covariance[i, i])
+        if state.posterior_covariance[i, i] >= math.radians(RESOLVED_DEG) ** 2:
+            return math.nan, math.nan, math.nan
     x, y, z = layout_filter.angles_rad(state)
-    return (math.degrees(x), math.degrees(y), math.degrees(z)), math.degrees(math.sqrt(variance))
+    return math.degrees(x), math.degrees(y), math.degrees(z)

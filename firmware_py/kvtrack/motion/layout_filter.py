@@ -15,7 +15,7 @@ from kvtrack.geometry import Floats, Vector, View, back_project, to_beam_axes, t
 from kvtrack.jit import kernel
 from kvtrack.motion.matrices import dot, invert
 from kvtrack.motion.outliers import leave_out_wrong, weigh_down_doubtful, weigh_residuals
-from kvtrack.motion.records import Handle, Record, record_type
+from kvtrack.motion.records import Record, record_type
 from kvtrack.plan import MAX_MARKERS
 
 # Where each part starts in the state. The centroid is in beam axes, from the last estimate; angles are in radians.
@@ -36,6 +36,7 @@ STRAIN = 0.06
 
 LAYOUT = record_type(
     markers=int,
+    planned=bool,
     time_s=float,
     centre_mm=(3,),  # the planned centroid
     mean_place_mm=(3,),
@@ -236,9 +237,8 @@ def _adapted(variance: float, surprise: float, limits: tuple[float, float]) -> f
 
 
 @kernel
-def learn(layout: Handle, precision: Floats) -> None:
+def learn(state: Record, precision: Floats) -> None:
     """Takes in the newest frame."""
-    state = layout[0]
     size = OFFSETS + 3 * state.markers
     if state.kept > 1:
         state.noise_mm2 = _adapted(state.noise_mm2, state.noise_surprise, NOISE_RANGE_MM2)

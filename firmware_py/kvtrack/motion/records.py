@@ -9,8 +9,8 @@ Record = Any
 Handle = NDArray[Any]
 
 
-def record_type(**shapes: tuple[int, ...] | type) -> np.dtype[Any]:
-    """Each field is a scalar type, or the shape of an array of floats."""
+def record_type(**shapes: tuple[int, ...] | type | np.dtype[Any]) -> np.dtype[Any]:
+    """Each field is a scalar type, another record type, or the shape of an array of floats."""
     fields = [(name, float, shape) if isinstance(shape, tuple) else (name, shape) for name, shape in shapes.items()]
     return np.dtype((np.record, np.dtype(fields, align=True)))
 
