@@ -20,8 +20,11 @@ lint: $(VENV)/has-lint
 test-browser: $(VENV)/has-test $(VENV)/has-browser
 	$(BIN)/pytest -m browser
 
-test-oracles: $(VENV)/has-test $(VENV)/has-peers
-	$(BIN)/pytest -m oracle
+# In an environment of their own, because pylinac needs an older pydicom than kvtrack does.
+test-oracles:
+	$(MAKE) VENV=.venv-oracles .venv-oracles/has-test .venv-oracles/has-peers
+	.venv-oracles/bin/python -m pip install --quiet --no-warn-conflicts pylinac==3.49.0
+	.venv-oracles/bin/pytest -m oracle
 
 docs: $(VENV)/has-base
 	$(BIN)/python -m kvtrack_tools.troubleshooting > docs/troubleshooting.md

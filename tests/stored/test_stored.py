@@ -40,5 +40,5 @@ def test_a_plan():
 
 def test_a_calibration():
     calibration = load(Calibration, FIRST / "calibration.yaml")
-    assert calibration.flex.clockwise.u_mm[1] == -0.4677
+    assert calibration.flex["clockwise"].u_mm[1] == -0.4677
     assert calibration.unfinished_because() == "`kvtrack calibrate shift` has not been run"
