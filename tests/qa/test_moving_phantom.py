@@ -235,6 +235,11 @@ def test_latency_fails_when_a_delay_could_hide(tmp_path, run, name):
     assert name in names(lagging(tmp_path, **run))
 
 
+def test_a_reference_in_micrometres_is_refused(tmp_path):
+    with pytest.raises(InputError, match="millimetres"):
+        lagging(tmp_path, lambda time_s: 1000 * stopping(time_s), signs=(0, 0.001, 0))
+
+
 def test_a_reference_on_another_clock_is_refused(tmp_path):
     with pytest.raises(InputError, match="does not overlap"):
         lagging(tmp_path, logged_s=(3600, 3660))

@@ -87,6 +87,7 @@ def study(*arguments):
         ({"scale": 20}, [], "mostly off the panel"),
         ({}, ["--group", "lung"], "expected NAME=FILES"),
         ({}, ["--group", "lung=nowhere/*.txt"], "matches no file"),
+        ({}, ["--group", "lung=~$lung.txt"], "matches no file"),
         ({}, ["--group", "x=a.txt", "--group", "y=a.txt"], "in two groups"),
         ({}, ["--method", "kim"], "kim is not one of"),
         ({}, ["--sweep-on", "lung"], "lung is not one of the groups: traces"),

@@ -17,6 +17,7 @@ from kvtrack_tools.reports.fraction_timeline import Timeline
 LAGS_S = (-2.0, 10.0)
 """The lags that are searched."""
 MAX_HOURS = 4
+MAX_TRAVEL_MM = 1000
 LEAST_CYCLES = 5
 LEAST_SD_MM = 2.0
 LONGEST_GAP_S = 0.5
@@ -104,15 +105,17 @@ def _read_reference(path: Path, timeline: Timeline) -> tuple[Floats, Floats]:
     """Times since the record began, and one or three positions for each."""
     table = Table(path, mostly_numbers, "row of a time and a position, or of a time and LR, SI and AP")
     values = table.full_rows(("time", "position") if table.width == 2 else ("time", "lr", "si", "ap"))
-    time_s = values[:, 0]
+    time_s, logged_mm = values[:, 0], values[:, 1:]
     if len(time_s) < 2:
         raise InputError(path, "a log needs at least two rows")
+    if (logged_mm.max(axis=0) - MAX_TRAVEL_MM > logged_mm.min(axis=0)).any():
+        raise InputError(path, f"positions span more than {MAX_TRAVEL_MM} mm; they must be in millimetres")
     for k in np.flatnonzero(np.diff(time_s) < 1e-6)[:1]:
         raise table.refuse(table.rows[k + 1], "not later than the row before", "time")
     check_length(path, time_s[-1] - time_s[0])
     for began_s in (timeline.started.timestamp(), timeline.parts[0].header.began_s):
         if time_s[0] < began_s + timeline.duration_s and time_s[-1] > began_s:
-            return time_s - began_s, values[:, 1:]
+            return time_s - began_s, logged_mm - logged_mm[0]
     span = f"{timeline.started.timestamp():.0f} to {timeline.started.timestamp() + timeline.duration_s:.0f}"
     raise InputError(
         path, f"does not overlap the record ({span} in Unix time); use the host's Unix or monotonic seconds"

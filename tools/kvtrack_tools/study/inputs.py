@@ -1,6 +1,7 @@
 """What the command line asks of a study: its traces, their groups and the methods."""
 
 import glob
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def _parse_group(text: str) -> tuple[str, list[Path]]:
     group, _, files = (part.strip() for part in text.partition("="))
     if not group or not files:
         raise InputError("--group", "expected NAME=FILES, such as 'internal=calypso/*.txt'")
-    given = Path(files).expanduser()
+    given = Path(os.path.expanduser(files))  # noqa: PTH111 - pathlib's raises for an unknown user
     matches = [given] if given.exists() else sorted(map(Path, glob.glob(str(given))))  # noqa: PTH207
     if not matches:
         raise InputError(given, "matches no file", f"--group {group}")
