@@ -144,8 +144,8 @@ def alignment_checks(alignment: Alignment) -> list[Check]:
             "Misfit of a still phantom, over that of the motion",
             alignment.still_misfit,
             ("at least", AS_GOOD, "×"),
-            "The positions are not seen to follow the motion: it is lost in their noise, the file is not of this run, "
-            "or tracking is at fault. This run cannot tell which. Repeat it with motion of a few millimetres.",
+            "The positions are not seen to follow the motion: it was too slight, the file is not of this run, or "
+            "tracking is at fault. Repeat the run with motion of a few millimetres after tracking has begun.",
         ),
         check(
             "Misfit at another scale, over the misfit as it is",
