@@ -39,6 +39,23 @@ def test_a_step_that_three_well_matched_markers_agree_on_costs_no_frame():
     assert Run(case, TRIANGLE).trusted[100:].all()
 
 
+@pytest.mark.parametrize("seen_mm", [2.5, 6.0])
+def test_a_step_that_is_mostly_along_the_ray_is_doubted_until_it_is_found(seen_mm):
+    case = fraction(TIME, 6 * TIME - 240, breathing(TIME) + np.outer(TIME >= 40, (seen_mm, 0, 6)))
+    run = Run(case)
+    assert run.error95[199] < 1.5
+    assert (run.error95 > 4)[run.trusted & (run.error > 4)].all()
+    assert rms(run.error[case.between(52)]) < 1
+
+
+def test_a_doubted_deep_breath_is_shown_once_a_second_frame_agrees():
+    case = fraction(TIME, path=breathing(TIME) + np.outer(TIME >= 40, (0, -20, 0)))
+    run = Run(case, predict_ms=400)
+    assert not run.trusted[200:202].any()
+    assert (run.position[200] == run.position[199]).all()
+    assert run.position[201, 1] == run.predicted[201, 1] == pytest.approx(case.truth[201, 1], abs=0.3)
+
+
 def test_a_jump_in_the_first_frame_does_not_lock_the_rest_out():
     case = fraction()
     case.uv[0] += 60

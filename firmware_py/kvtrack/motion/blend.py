@@ -1,6 +1,6 @@
 """The default method: a bank of Kalman filters, blended by how well each has foretold the sightings.
 
-Member m's weight is  prior_m × exp(β Σ log-likelihood_m) / (its depth variance),  with old frames forgotten.
+Member m's weight is  prior_m × exp(β Σ log-likelihood_m) / (its depth variance),  with old frames mostly forgotten.
 
 Beside each member runs a twin that supposes the target was shifted along the ray at the last pause or jump, or just
 lately. Only gantry rotation can tell the two apart; until it has, the twins widen error95.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kvtrack.geometry import Vector, to_room_axes, turn_deg
 from kvtrack.jit import kernel
-from kvtrack.motion import blend_prior, filter_bank, si_signals
+from kvtrack.motion import blend_prior, filter_bank, si_signals, unverified
 from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND, OFFSET, WANDER
 from kvtrack.motion.filter_bank import LANES, MEMBERS
 from kvtrack.motion.ray import Ray, point_on
@@ -19,9 +19,11 @@ from kvtrack.motion.records import Record, record_type, zeroed
 from kvtrack.motion.si_signals import LONGEST_STEP_S, MEANS_S, RECENT_S
 
 MODEL_NOISE_MM2 = 0.03
-TEMPERING = 0.105
+TEMPERING = 0.12
 """β. Successive residuals are far from independent, so each frame counts for this much."""
-MEMORY_S = 31.0
+MEMORY_S, LASTING_TEMPERING = 15.0, 0.015
+"""Most of a frame's evidence fades, but some lasts, since a patient's direction of motion does."""
+LASTING_MEMORY_S = 600.0
 TAIL_DEGREES = 20.0
 """Of freedom, in the Student distribution of the innovations."""
 SCALE_RATE_PER_S, FIRST_SCALE_FRAMES, FIRST_SCALE_RATE = 0.03, 10, 0.28
@@ -35,18 +37,15 @@ USEFUL_SPACING_MM2 = 20.0**2
 PAUSE_S = 8.0
 """Long enough for someone to move the couch."""
 SHIFT_MM2 = 10.0
-LOG_ODDS_AT_PAUSE, LOG_ODDS_ANY_TIME = -3.0, -5.0
+LOG_ODDS_AT_JUMP, LOG_ODDS_AT_PAUSE, LOG_ODDS_ANY_TIME = -2.0, -3.0, -5.0
 LEAST_JUMP_MM, EVEN_ODDS_JUMP_MM, JUMP_ODDS_POWER = 7.0, 12.5, 12.0
-JUMP_DEPTH_SHARE, MOST_JUMP_DEPTH_MM = 0.3, 5.0
-SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.075, 0.3
+JUMP_DEPTH_MM, LEAST_STEP_MM = 4.5, 1.5
+SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.1, 0.5
 SPENT_MM2 = 0.3
 """Twins that differ from the members by less have nothing left to say."""
 
-RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 4.2, 6.5, 1.6
+RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 3.9, 6.0, 1.6
 """Calibrated on measured motion, whose tails are heavier than a normal distribution's."""
-UNSEEN_DRIFT_MM2_PER_S, RADIUS_PER_NOVELTY, REVEALING_DEG = 0.008, 2.5, 8.0
-SETTLING_DEG, UNSETTLED_SIGMAS, RADIUS_PER_UNSETTLED = 16.0, 2.0, 12.0
-"""The factor is large because a few degrees bring only a small part of a move along the ray into view."""
 CREDIBLE_SHIFT = 0.1
 """Of members and twins, error95 covers the less likely side in full once it has this probability."""
 
@@ -56,6 +55,7 @@ BLEND = record_type(
     angle_deg=float,
     couch_moved=bool,
     spent=bool,
+    jolted=bool,
     turned_deg=float,
     along=(2,),
     across_mm=float,  # the newest frame's measurements, kept for `learn`
@@ -63,17 +63,15 @@ BLEND = record_type(
     spacing_depth_mm=float,
     spacing_mm2=float,
     surprise=float,
-    unseen_mm2=float,
-    novel_mm=float,
-    unsettled_mm=float,
-    settled_mm=(2,),  # the LR and AP baseline, averaged over the last stretch of arc
     log_odds=float,  # of the twins against the members
     log_prior=(MEMBERS,),
     evidence=(MEMBERS,),
+    lasting_evidence=(MEMBERS,),
     weight=(MEMBERS,),
     log_likelihood=(LANES,),
     misfit=(LANES,),
     signals=si_signals.SI_SIGNALS,
+    unverified=unverified.UNVERIFIED,
     bank=filter_bank.BANK,
 )
 
@@ -96,14 +94,14 @@ def shift(state: Record, shift_mm: Vector) -> None:
     lr, si, ap = shift_mm
     state.bank.belief[0] += lr
     state.bank.belief[1] += ap
-    state.settled_mm += (lr, ap)
+    state.unverified.settled_mm += (lr, ap)
     for level in ("si_mm", "means_mm", "lowest_mm", "highest_mm"):
         state.signals[level] += si
     state.couch_moved = True
 
 
 @kernel
-def locate(state: Record, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
+def locate(state: Record, ray: Ray, jump_mm: float, jolt_mm: float) -> tuple[Vector, float]:
     """The position, and how far along the ray from it the target lies 95% of the time. `learn` must follow."""
     bank, signals = state.bank, state.signals
     step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
@@ -123,15 +121,18 @@ def locate(state: Record, ray: Ray, jump_mm: float) -> tuple[Vector, float]:
     filter_bank.foresee(bank, step_s, math.sqrt(roughness * state.surprise), along)
     shifted = _score(state, bank, min(step_s, LONGEST_STEP_S))
     filter_bank.depth_given(bank, state.across_mm, state.noise_mm2, state.spacing_depth_mm, state.spacing_mm2)
-    state.frames += 1
+    state.frames, state.jolted = state.frames + 1, jolt_mm > jump_mm
     depth_mm, radius_mm = _conclude(state, bank, shifted)
-    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + _unverified_mm2(state, step_s, jump_mm))
+    unverified_mm2 = unverified.follow_mm2(state.unverified, signals, step_s, state.turned_deg, jolt_mm)
+    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + unverified_mm2)
 
 
 @kernel
 def learn(state: Record) -> None:
     """Takes the frame just located into every filter."""
     bank, along, across = state.bank, (state.along[0], state.along[1]), (state.along[1], -state.along[0])
+    if state.jolted:
+        _suspect_step(state, bank)
     filter_bank.advance(bank)
     filter_bank.look_along(bank, across)
     filter_bank.observe(bank, state.across_mm, state.noise_mm2)
@@ -144,41 +145,34 @@ def learn(state: Record) -> None:
 
 
 @kernel
-def _unverified_mm2(state: Record, step_s: float, jump_mm: float) -> float:
-    """What the filters cannot know, and only rotation reveals, as an addition to error95².
-
-    A target that keeps still across the beam may yet drift along it; one that leaves its known SI range need not
-    move as it did within it; and a baseline that moves further than they expect has not been found.
-    """
-    hidden = math.exp(-state.turned_deg / REVEALING_DEG)
-    state.unseen_mm2 = hidden * state.unseen_mm2 + UNSEEN_DRIFT_MM2_PER_S * step_s
-    state.novel_mm = math.sqrt(hidden) * state.novel_mm + RADIUS_PER_NOVELTY * si_signals.novelty_mm(state.signals)
-    return float(state.unseen_mm2 + state.novel_mm**2 + (RADIUS_PER_UNSETTLED * state.unsettled_mm) ** 2)
-
-
-@kernel
 def _watch_baseline(state: Record, bank: Record) -> None:
-    """Finds how much further the baseline has moved, over the last stretch of arc, than the filters expect."""
-    moved_mm2, first = 0.0, MEMBERS if state.log_odds > 0 else 0
-    for axis in range(2):
-        baseline_mm = 0.0
-        for member in range(MEMBERS):
-            offset_mm = bank.belief[2 * OFFSET + axis, first + member] + bank.belief[2 * WANDER + axis, first + member]
-            baseline_mm += state.weight[member] * offset_mm
-        lag_mm = math.exp(-state.turned_deg / SETTLING_DEG) * (baseline_mm - state.settled_mm[axis])
-        state.settled_mm[axis], moved_mm2 = baseline_mm - lag_mm, moved_mm2 + lag_mm**2
-    expected_mm = UNSETTLED_SIGMAS * math.sqrt(_opinion(state, bank, state.log_odds > 0).variance_mm2)
-    state.unsettled_mm = max(math.sqrt(moved_mm2) - expected_mm, 0.0)
+    lr_mm = ap_mm = 0.0
+    for member in range(MEMBERS):
+        lane, weight = MEMBERS + member if state.log_odds > 0 else member, state.weight[member]
+        lr_mm += weight * (bank.belief[2 * OFFSET, lane] + bank.belief[2 * WANDER, lane])
+        ap_mm += weight * (bank.belief[2 * OFFSET + 1, lane] + bank.belief[2 * WANDER + 1, lane])
+    variance_mm2 = _opinion(state, bank, state.log_odds > 0).variance_mm2
+    unverified.watch_baseline(state.unverified, (lr_mm, ap_mm), variance_mm2, state.turned_deg)
 
 
 @kernel
 def _suspect_shift(state: Record, paused: bool, jump_mm: float) -> None:
-    log_odds, depth_mm2, across_mm2 = LOG_ODDS_AT_PAUSE if paused else LOG_ODDS_ANY_TIME, SHIFT_MM2, 0.0
-    if jump_mm > LEAST_JUMP_MM:
-        log_odds = max(log_odds, JUMP_ODDS_POWER * math.log(min(jump_mm / EVEN_ODDS_JUMP_MM, 1.5)))
-        depth_mm2, across_mm2 = min(JUMP_DEPTH_SHARE * jump_mm, MOST_JUMP_DEPTH_MM) ** 2, jump_mm**2
-    if paused or jump_mm > LEAST_JUMP_MM:
-        _fork(state, log_odds, depth_mm2, across_mm2)
+    log_odds, depth_mm2 = LOG_ODDS_AT_PAUSE, SHIFT_MM2
+    if jump_mm:
+        log_odds = max(LOG_ODDS_AT_JUMP, JUMP_ODDS_POWER * math.log(min(jump_mm / EVEN_ODDS_JUMP_MM, 1.5)))
+        depth_mm2 = JUMP_DEPTH_MM**2
+    if paused or jump_mm:
+        _fork(state, log_odds, depth_mm2, jump_mm**2)
+
+
+@kernel
+def _suspect_step(state: Record, bank: Record) -> None:
+    """A jolt along the usual path is an uneven breath. One that the filters missed across the beam may be a shift."""
+    missed_mm, first = state.across_mm, MEMBERS if state.log_odds > 0 else 0
+    for member in range(MEMBERS):
+        missed_mm -= state.weight[member] * bank.across_mm[first + member]
+    if abs(missed_mm) > LEAST_STEP_MM:
+        _fork(state, LOG_ODDS_AT_JUMP, JUMP_DEPTH_MM**2, missed_mm**2)
 
 
 @kernel
@@ -187,7 +181,7 @@ def _fork(state: Record, log_odds: float, depth_mm2: float, across_mm2: float) -
     filter_bank.fork(state.bank, state.log_odds > 0)
     filter_bank.unsettle_twins(state.bank, (state.along[0], state.along[1]), depth_mm2)
     filter_bank.unsettle_twins(state.bank, (state.along[1], -state.along[0]), across_mm2)
-    state.log_odds, state.couch_moved = log_odds, False
+    state.log_odds, state.couch_moved, state.spent = log_odds, False, False
 
 
 @kernel
@@ -207,11 +201,12 @@ def _score(state: Record, bank: Record, step_s: float) -> float:
     most = MOST_LOG_ODDS_PER_DEG * state.turned_deg
     state.log_odds += min(max(SHIFT_TEMPERING * lead, -most), most)
     shifted = 1 / (1 + math.exp(-state.log_odds))
-    kept, misfit = math.exp(-step_s / MEMORY_S), 0.0
+    kept, lasting, misfit = math.exp(-step_s / MEMORY_S), math.exp(-step_s / LASTING_MEMORY_S), 0.0
     for member in range(MEMBERS):
         twin = MEMBERS + member
         log_likelihood = (1 - shifted) * state.log_likelihood[member] + shifted * state.log_likelihood[twin]
         state.evidence[member] = kept * state.evidence[member] + TEMPERING * log_likelihood
+        state.lasting_evidence[member] = lasting * state.lasting_evidence[member] + LASTING_TEMPERING * log_likelihood
         misfit += state.weight[member] * ((1 - shifted) * state.misfit[member] + shifted * state.misfit[twin])
     state.surprise -= math.expm1(-step_s / RECENT_S) * (CALM_SURPRISE + (1 - CALM_SURPRISE) * misfit - state.surprise)
     return shifted
@@ -238,11 +233,10 @@ def _radius_mm(opinion: _Opinion) -> float:
 def _conclude(state: Record, bank: Record, shifted: float) -> tuple[float, float]:
     best, total = -math.inf, 0.0
     for member in range(MEMBERS):
-        best = max(best, state.evidence[member] + state.log_prior[member])
+        state.weight[member] = state.log_prior[member] + state.evidence[member] + state.lasting_evidence[member]
+        best = max(best, state.weight[member])
     for member in range(MEMBERS):
-        state.weight[member] = (
-            math.exp(state.evidence[member] + state.log_prior[member] - best) / bank.depth_mm2[member]
-        )
+        state.weight[member] = math.exp(state.weight[member] - best) / bank.depth_mm2[member]
         total += state.weight[member]
     for member in range(MEMBERS):
         state.weight[member] /= total

@@ -23,23 +23,23 @@ class Term(NamedTuple):
 OFFSET, RESIDUAL, WANDER, BREATHING, CREEPING, FIRST_BAND = range(6)
 """The first three terms have the signal 1; the rest are gains on the signals of `si_signals`."""
 TERMS = (
-    Term(160.0, 1e6, 0.33, scaled_share=0.19, drifts=True, restless=True),  # a random walk, in effect
-    Term(1.2, 0.22, 0.0, scaled_share=1.0, restless=True),
-    Term(0.047, 40.0, 0.054, scaled_share=0.19, drifts=True, restless=True),
-    Term(0.15, np.inf, 0.054),
-    Term(0.53, np.inf, 0.33),
-    Term(0.039, np.inf, 0.054),
-    Term(0.039, np.inf, 0.054),
-    Term(0.0038, 12.0, 0.054, scaled_share=0.19),
+    Term(190.0, 1e6, 0.35, scaled_share=0.2, drifts=True, restless=True),  # a random walk, in effect
+    Term(1.15, 0.15, 0.0, scaled_share=1.0, restless=True),
+    Term(0.065, 24.0, 0.04, scaled_share=0.2, drifts=True, restless=True),
+    Term(0.165, np.inf, 0.04),
+    Term(0.9, np.inf, 0.35),
+    Term(0.03, np.inf, 0.04),
+    Term(0.03, np.inf, 0.04),
+    Term(0.0033, 10.0, 0.04, scaled_share=0.2),
 )
 SETUP_MM = 7.0
-CREEPING_AP_GAIN = 1.15
-"""A filling rectum pushes the prostate forwards and upwards together."""
-THINNESS = 0.0046
+CREEPING_AP_GAIN = 0.7
+"""A filling rectum pushes the prostate forwards and upwards together. The other sign is within its spread."""
+THINNESS = 0.004
 """A member's variance across its direction, as a share of that along it."""
 LR_SIZE = 0.8
-ROUND_LR_SHARE = 0.29
-DRIFTING_FACTOR, DRIFTING_LOG_PRIOR = 25.0, -0.87
+ROUND_LR_SHARE = 0.35
+DRIFTING_FACTOR, DRIFTING_LOG_PRIOR = 24.0, -0.9
 """Every second member expects this much more drift."""
 
 _DRIFTING = np.arange(MEMBERS) % 2

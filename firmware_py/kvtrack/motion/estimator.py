@@ -166,7 +166,8 @@ class MotionEstimator:
         if outcome == step.TOO_FEW:
             return replace(self._last, faults=Fault.TOO_FEW_MARKERS)
         if outcome == step.LIKELY_STEP:
-            return replace(self._last, position_mm=position_mm, error95_mm=radius_mm, faults=Fault.IMPLAUSIBLE_JUMP)
+            shown = replace(self._last, position_mm=position_mm, predicted_mm=position_mm if self._predictor else None)
+            return replace(shown, error95_mm=radius_mm, faults=Fault.IMPLAUSIBLE_JUMP)
         if outcome == step.SHAPE_LOST:
             self._forget_layout()
             self._state.disagreement, self._arc = 0.0, Arc(LEARNING_ARC_DEG)

@@ -5,14 +5,14 @@ import math
 from kvtrack.jit import kernel
 from kvtrack.motion.records import Record, record_type
 
-MEANS_S = (0.5, 2.7, 12.0)
+MEANS_S = (0.5, 3.5, 18.0)
 """SI minus each running mean: the first is much like velocity, and gives hysteresis; the last leaves out drift."""
 STEP_S = 0.2
 """The frame interval that roughness is scaled to."""
 LONGEST_STEP_S = 0.3
 """A gap counts as no longer than this towards what is learned of the patient, so a pause forgets nothing."""
 GAP_S = 1.0
-HABIT_S, RECENT_S = 30.0, 0.45
+HABIT_S, RECENT_S = 30.0, 1.0
 BREATHING_MM2 = 0.4
 """The variance of SI at which it counts half as breathing and half as the creep of an organ at rest."""
 CALM_MM2 = 0.0026
@@ -24,6 +24,7 @@ SI_SIGNALS = record_type(
     means_mm=(len(MEANS_S),),
     breathing_mm=float,  # SI, summed over the time that the target was breathing
     creeping_mm=float,  # and over the rest
+    creeping=float,  # the share of SI that now counts as creep
     lowest_mm=float,
     highest_mm=float,
     watched_s=float,
@@ -72,7 +73,7 @@ def follow(signals: Record, si_mm: float, step_s: float, jumped: bool) -> float:
         signals.pace_mm = pace_mm
         signals.recent_roughness_mm2 -= math.expm1(-step_s / RECENT_S) * (roughness_mm2 - signals.recent_roughness_mm2)
         signals.usual_roughness_mm2 += share * (roughness_mm2 - signals.usual_roughness_mm2)
-    creeping = 1 / (1 + (signals.variance_mm2 / BREATHING_MM2) ** 2)
+    signals.creeping = creeping = 1 / (1 + (signals.variance_mm2 / BREATHING_MM2) ** 2)
     signals.creeping_mm += creeping * moved_mm
     signals.breathing_mm += (1 - creeping) * moved_mm
     return float((signals.recent_roughness_mm2 + CALM_MM2) / (signals.usual_roughness_mm2 + CALM_MM2))

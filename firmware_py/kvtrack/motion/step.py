@@ -63,7 +63,7 @@ def locate(
     if not jumps.believe(state.jumps, fit, state.depth95_mm):
         radius_mm = state.depth95_mm + math.hypot(fit.moved_across_mm, fit.moved_si_mm)
         return _refused(LIKELY_STEP if state.jumps.likely_real else DOUBTED, point_on(ray, ray.depth_mm), radius_mm)
-    position_mm, state.depth95_mm = blend.locate(state.blend, ray, state.jumps.jump_mm)
+    position_mm, state.depth95_mm = blend.locate(state.blend, ray, state.jumps.jump_mm, state.jumps.jolt_mm)
     state.expected_mm[0], state.expected_mm[1], state.expected_mm[2] = position_mm
     for k, value in enumerate(ray[2:]):
         state.ray[k] = value
