@@ -11,6 +11,7 @@ from kvtrack.markers.joint.tracker import JointTracker
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.markers.tracker import Clicks, Tracker, practice_frame
 from kvtrack.plan import Plan
+from kvtrack.safety.faults import NO_FAULT
 
 _SURVEY_WHILE_LOST_S = 2.0
 
@@ -30,7 +31,7 @@ class MarkerFinder:
     def find(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
         """`expected_mm` is the target's last known displacement from the plan. Zeroes the frame's faulty pixels."""
         self._defects.blank_out(frame)
-        if faults := self._checks.faults(frame, expected_mm):
+        if (faults := self._checks.faults(frame, expected_mm)) is not NO_FAULT:
             count = len(self._planned_mm)
             nowhere, no_scores = np.full((count, 2), np.nan), np.full(count, np.nan)
             return Sightings(frame.exposure, nowhere, no_scores, faults, self._confirmed, frame.panel, self._arc_deg)
@@ -39,11 +40,8 @@ class MarkerFinder:
             self._defects.survey(frame)
             self._defects.blank_out(frame)
         sightings = self._tracker.find(frame, expected_mm)
-        self._confirmed, self._arc_deg, self._lost = (
-            sightings.confirmed,
-            sightings.arc_needed_deg,
-            bool(sightings.faults),
-        )
+        self._confirmed, self._arc_deg = sightings.confirmed, sightings.arc_needed_deg
+        self._lost = sightings.faults is not NO_FAULT
         return sightings
 
     def refit(self) -> None:

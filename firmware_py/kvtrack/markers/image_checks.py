@@ -31,7 +31,8 @@ class ImageChecks:
         self._acquisition = 0
 
     def faults(self, frame: Frame, expected_mm: Vector | None) -> Fault:
-        time_s, view, acquisition = frame.exposure[:3]
+        exposure = frame.exposure
+        time_s, view, acquisition = exposure.time_s, exposure.view, exposure.acquisition
         level, saturated, repeated = _sample(
             frame.pixels, frame.full_scale, self._planned_mm, expected_mm or _PLANNED, view, frame.panel, self._samples
         )

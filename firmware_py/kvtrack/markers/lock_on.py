@@ -35,6 +35,7 @@ def lock_on(
     follower.start(starting_shift(plan, frame, expected_mm, clicks or {}), clicks or {})
     if follower.follow(frame, None).faults:
         return None
+    follower.learn()
     tracks, target = follower.tracks, follower.target
     pixels = np.column_stack([tracks["column"], tracks["row"]])
     halves = np.column_stack([tracks["half_column"], tracks["half_row"]])

@@ -8,8 +8,9 @@ import numpy as np
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector, turn_deg
 from kvtrack.markers.joint.axis import have_planned_lengths
+from kvtrack.markers.joint.box import boxed
 from kvtrack.markers.joint.state import new_state
-from kvtrack.markers.joint.step import track_frame
+from kvtrack.markers.joint.step import learn_frame, track_frame
 from kvtrack.markers.tracker import Clicks
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault
@@ -23,11 +24,13 @@ class Follower:
 
     def __init__(self, plan: Plan, excluded: Iterable[int] = ()) -> None:
         self._state = new_state(plan)
+        self._box = boxed(self._state)
         self.target, self.tracks = self._state.target[0], self._state.tracks
         self.tracks["excluded"][list(excluded)] = True
         self.unseen_s = 0.0
         """For how long the target had not been seen, up to the latest frame."""
         self._last: Exposure | None = None
+        self._unlearned = False
 
     def start(self, shift_mm: Vector, clicks: Clicks) -> None:
         """The next frames are searched afresh, round this shift from the plan."""
@@ -39,22 +42,34 @@ class Follower:
 
     def look_at(self, shift_mm: Vector) -> None:
         """Keeps all that was learned, but expects the target at this shift from the plan."""
+        self.learn()
         target = self.target
         target.x, target.y, target.z = target.mean_x, target.mean_y, target.mean_z = shift_mm
 
     def shift(self, shift_mm: Vector) -> None:
+        self.learn()
         for axis, move in zip("xyz", shift_mm, strict=True):
             self.target[axis] += move
             self.target[f"mean_{axis}"] += move
         self.target.reference_y += shift_mm[1]
 
     def follow(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
+        """`target` and `tracks` are up to date, and may be changed, only after `learn`."""
         exposure, count = frame.exposure, len(self.tracks)
+        if self._unlearned:
+            self.learn()
         uv_mm, scores, since = np.empty((count, 2)), np.empty(count), self._since_last(exposure)
         reliable, self.unseen_s = track_frame(
-            self._state, frame.pixels, exposure.view, frame.panel, expected_mm or _UNKNOWN, since, uv_mm, scores
+            self._box, frame.pixels, exposure.view, frame.panel, expected_mm or _UNKNOWN, since, uv_mm, scores
         )
+        self._unlearned = True
         return Sightings(exposure, uv_mm, scores, NO_FAULT if reliable else Fault.LOW_SCORE, False, frame.panel)
+
+    def learn(self) -> None:
+        """Learns from the latest frame, unless it already has."""
+        if self._unlearned:
+            self._unlearned = False
+            learn_frame(self._box)
 
     def has_planned_lengths(self) -> bool:
         return have_planned_lengths(self.tracks, self._state.axes)

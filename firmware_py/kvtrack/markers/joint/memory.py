@@ -83,7 +83,7 @@ def move(target: Any, across_mm: float, up_mm: float, right: Vector) -> None:
 
 
 @kernel
-def remember_target(target: Any, chi_square: float) -> None:
+def remember_target(target: Any) -> None:
     share = 1 - math.exp(-min(target.unseen_s, 1.0) / _RUNNING_MEAN_S) if target.locked else 1.0
     target.mean_x += share * (target.x - target.mean_x)
     target.mean_y += share * (target.y - target.mean_y)
@@ -97,7 +97,7 @@ def remember_target(target: Any, chi_square: float) -> None:
     if target.rival_mm < math.inf:
         target.clearance_mm = target.rival_mm
     # Tissue that keeps surprising the filter is allowed to drift faster.
-    target.unrest = min(max(target.unrest * (0.95 + 0.05 * chi_square), 1.0), _MOST_UNREST)
+    target.unrest = min(max(target.unrest * (0.95 + 0.05 * target.chi_square), 1.0), _MOST_UNREST)
     target.locked, target.unseen_s = True, 0.0
 
 

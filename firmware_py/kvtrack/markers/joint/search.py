@@ -24,6 +24,7 @@ _LEAST_EVIDENCE = 5.0
 _LEAST_FOR_JUMP = 8.0
 _CHANCE_PER_MARKER = 1.2  # each further marker can pick up some noise
 _GAP_S = 1.0
+_CLEARANCE_MM, _SCOUT_S = 10.0, 0.5
 
 
 @kernel
@@ -36,9 +37,12 @@ def look(
         present += is_present(tracks[k])
         for slot in range(blobs.shape[1]):
             blobs[k, slot].strength = 0.0
-    # A lone marker's look-alikes are only noticed if the search reaches them.
-    close = target.locked and target.unseen_s < _GAP_S and (present > 1 or target.clearance_mm == math.inf)
+    # A lone marker's look-alikes are only noticed if the search reaches them: often, and always while one is near.
+    target.unscouted_s += target.elapsed_s
+    clear = target.clearance_mm > _CLEARANCE_MM and (target.unscouted_s < _SCOUT_S or target.clearance_mm == math.inf)
+    close = target.locked and target.unseen_s < _GAP_S and (present > 1 or clear)
     for stage in range(0 if close else 1, 3):
+        target.unscouted_s *= stage == 0
         reach = NEAR_MM if stage else CLOSE_MM
         window = (0.0, 0.0, reach[0], reach[1]) if stage < 2 else _wide_window(target, right)
         first, last = (0, NEAR_BLOBS) if stage < 2 else (NEAR_BLOBS, blobs.shape[1])

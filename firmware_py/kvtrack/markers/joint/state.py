@@ -52,9 +52,11 @@ TARGET = _record(
     "x y z mean_x mean_y mean_z reference_y speed_across speed_up unrest usual_evidence "
     # Since the target was last seen; since the last frame; and how far off the nearest look-alike was, in mm.
     "unseen_s elapsed_s turn_deg clearance_mm "
+    # Since more than the close window was searched; the direction in which columns grow; the markers' mean χ².
+    "unscouted_s right_x right_z chi_square "
     # This frame's best shared step in mm, its log-likelihood ratio, and its lead over any other step.
     "step_across step_up evidence lead rival_mm matched on_panel",
-    "clicked locked near",
+    "clicked locked near found",
 )
 """The markers as a whole."""
 

@@ -8,13 +8,13 @@ from kvtrack.geometry import Floats, Panel, Vector, View, from_pixel, to_beam_ax
 from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records
 from kvtrack.markers.joint.axis import project_axis
+from kvtrack.markers.joint.box import Box
 from kvtrack.markers.joint.capsule import edge_pixels
 from kvtrack.markers.joint.identity import share_out_blobs
 from kvtrack.markers.joint.layout import fill_table, gate, learn_layout, place_markers
 from kvtrack.markers.joint.measure import fit_all, judge, start_fits
 from kvtrack.markers.joint.memory import age, forget, move, remember_markers, remember_target, take_step
 from kvtrack.markers.joint.search import is_believable, is_following, look
-from kvtrack.markers.joint.state import State
 
 _MOST_DEPTH_MM = 40.0
 _CLEAR_STRENGTH = 4.0
@@ -23,7 +23,7 @@ _HALF_SCORE_STRENGTH = 3.0
 
 @kernel
 def track_frame(
-    state: State,
+    box: Box,
     pixels: Counts,
     view: View,
     panel: Panel,
@@ -37,9 +37,10 @@ def track_frame(
     `since` is the seconds and degrees since the last frame. Of `expected_mm`, which may be NaN, only the depth is
     wanted: the rest is better known here.
     """
+    state = box.state
     target, tracks, axes, layout = state.target[0], state.tracks, state.axes, state.layout
-    right_x, right_z = to_room_axes(1.0, 0.0, view)
-    right = right_x, 0.0, right_z
+    target.right_x, target.right_z = to_room_axes(1.0, 0.0, view)
+    right = target.right_x, 0.0, target.right_z
     target.elapsed_s, target.turn_deg = since
     if target.locked:
         _set_depth(target, expected_mm, view)
@@ -61,19 +62,28 @@ def track_frame(
         start_fits(tracks, target.locked)
         fit_all(pixels, tracks, edge_pixels(panel.pitch_mm), state.fit_rows, state.fit_system)
         judge(target, tracks, is_following(target))
-        chi_square = gate(layout, tracks, right, target.y - target.reference_y)
+        target.chi_square = gate(layout, tracks, right, target.y - target.reference_y)
         found = _still_holds(target, tracks)
-        if found:
-            across_mm, up_mm = learn_layout(layout, tracks)
-            move(target, across_mm, up_mm, right)
-            remember_target(target, chi_square)
-            remember_markers(target, tracks, axes, layout, right)
-        else:
+        if not found:
             take_step(target, tracks, layout.covariance, right, -1.0)
 
+    target.found = found
     count = _report(tracks, found, panel, uv_mm, scores)
     # One marker out of several in view may be any of them.
     return count > 1 or (count == 1 and target.on_panel <= 2), unseen_s
+
+
+@kernel
+def learn_frame(box: Box) -> None:
+    """Learns from the frame last tracked. Must run once before the next."""
+    state = box.state
+    target, tracks, layout = state.target[0], state.tracks, state.layout
+    if target.found:
+        right = target.right_x, 0.0, target.right_z
+        across_mm, up_mm = learn_layout(layout, tracks)
+        move(target, across_mm, up_mm, right)
+        remember_target(target)
+        remember_markers(target, tracks, state.axes, layout, right)
 
 
 @kernel

@@ -34,23 +34,28 @@ class JointTracker:
             sightings = self._start(frame)
         else:
             sightings = self._follower.follow(frame, expected_mm)
-            if not self._check.confirmed:
-                self._make_sure(frame, sightings)
-            elif self._tries_left or self._follower.unseen_s > _LOST_S:
+            if self._check.confirmed and not self._tries_left and self._follower.unseen_s <= _LOST_S:
+                sightings.confirmed = True
+                return sightings
+            self._follower.learn()
+            if self._check.confirmed:
                 self._recover(frame, sightings)
+            else:
+                self._make_sure(frame, sightings)
         sightings.confirmed = self._check.confirmed and not self._tries_left
         if not self._check.confirmed:
             sightings.arc_needed_deg = self._check.arc_needed_deg
         return sightings
 
     def refit(self) -> None:
-        """Everything is learned within the frame."""
+        self._follower.learn()
 
     def shift(self, shift_mm: Vector) -> None:
         self._follower.shift(shift_mm)
 
     def exclude(self, marker: int) -> None:
         self._excluded.add(marker)
+        self._follower.learn()
         self._follower.tracks["excluded"][marker] = True
 
     def relock(self, pixels: Clicks) -> None:
@@ -64,12 +69,14 @@ class JointTracker:
         follower, frame = Follower(self._plan), practice_frame()
         follower.has_planned_lengths()
         LayoutCheck(self._plan).update(frame.exposure.view, follower.follow(frame, None).uv_mm)
+        follower.learn()
 
     def _start(self, frame: Frame) -> Sightings:
         """Starts from the plan, never from the estimate, which may have been made of the wrong markers."""
         follower = self._follower
         follower.start(starting_shift(self._plan, frame, None, self._clicks), self._clicks)
         sightings = follower.follow(frame, None)
+        follower.learn()
         self._locked = not sightings.faults
         self._failed_starts += not self._locked
         if self._failed_starts > _TRIES_FROM_CLICKS:  # the picture that was clicked on is out of date by now
