@@ -26,6 +26,7 @@ _SHAPE_GATE = 12.0
 _RETURN_MM, _NEWCOMER_MM = 1.2, 2.6
 _ROTATION_SLACK = 0.03
 _HIDDEN_SHARE = 0.3
+_MERGED_RADII = 3.0
 _MOST_PRESENCE = 5.0  # log odds
 
 
@@ -96,6 +97,8 @@ def judge(target: Any, tracks: Records, following: bool) -> None:
             track.found &= _is_recognised(track)
         if target.locked and track.usual_contrast > 0 and (interrupted or not is_present(track)):
             track.found &= not _is_too_pale(track, expected)
+        if track.merged and track.half_axis_mm == 0:  # either sphere could be the other, so only the layout can tell
+            track.variance += (_MERGED_RADII * track.radius_mm * track.scale) ** 2
         if target.locked and interrupted:
             track.found &= track.typical and (track.strength < _CLEAR_BLOB or track.contrast > _PALE_ALONE * expected)
 

@@ -14,7 +14,7 @@ from kvtrack.markers.joint.state import Layout
 
 _CLICKED_MM = 4.0  # the operator may have clicked on a marker because it has migrated
 _RETRY_MM, _RETRY_S = 1.0, 0.5
-_ESTABLISHED_DEG = 25.0
+_ESTABLISHED_DEG, _SUSPECT_DEG = 25.0, 25.0
 _DRIFT_MM2_PER_S = 0.1**2
 _TURNING_PER_S = math.radians(0.8) ** 2
 _STRAIN = 0.04
@@ -35,6 +35,7 @@ def forget(target: Any, tracks: Records, axes: Floats, layout: Layout) -> None:
     target.mean_x, target.mean_y, target.mean_z, target.reference_y = target.x, target.y, target.z, target.y
     for k in range(len(tracks)):
         _forget_track(tracks[k], axes, layout, k, _CLICKED_MM if tracks[k].clicked else PLAN_ERROR_MM)
+        tracks[k].absent_deg = 0.0
     allow_rotation(layout.covariance, tracks, SETUP_ROTATION**2)
 
 
@@ -111,7 +112,9 @@ def remember_markers(target: Any, tracks: Records, axes: Floats, layout: Layout,
             _remember_look(track)
             track.seen_deg += min(target.turn_deg, 10.0)
             track.unseen_s, track.vouched = 0.0, track.vouched or track.clicked
+            track.absent_deg *= track.seen_deg < _ESTABLISHED_DEG
         else:
+            track.absent_deg += min(target.turn_deg, 10.0) * (track.on_panel and track.seen_deg < _ESTABLISHED_DEG)
             track.unseen_s += min(target.elapsed_s, _RETRY_S) + 1e-6
             track.usual_contrast *= math.sqrt(change)
         track.clicked = False
@@ -120,6 +123,12 @@ def remember_markers(target: Any, tracks: Records, axes: Floats, layout: Layout,
         # What little was learned of one that is lost early may have been learned from a clip, or from a neighbour.
         if tracks[k].strayed or (tracks[k].seen_deg < _ESTABLISHED_DEG and tracks[k].unseen_s > _RETRY_S):
             _forget_track(tracks[k], axes, layout, k, _RETRY_MM)
+
+
+@kernel
+def is_on_probation(track: Any) -> bool:
+    """One that has long been in view and not found may have migrated, and what passes its place may be a clip."""
+    return bool(track.absent_deg > _SUSPECT_DEG)
 
 
 @kernel

@@ -28,7 +28,7 @@ TRACK = _record(
     # From the plan.
     "plan_x plan_y plan_z radius_mm half_axis_mm cell_mm opacity "
     # Its history; a usual value of 0 is unknown. A click is in pixels.
-    "unseen_s seen_deg presence usual_darkness usual_contrast click_column click_row "
+    "unseen_s seen_deg absent_deg presence usual_darkness usual_contrast click_column click_row "
     # Predicted for this frame: pixels per mm, the ray's slopes, the centre and the centre-to-end vector in pixels.
     "scale slope_across slope_up planned_column planned_row expected_column expected_row "
     "expected_half_column expected_half_row half_variance "

@@ -13,7 +13,7 @@ from kvtrack.markers.joint.capsule import edge_pixels
 from kvtrack.markers.joint.identity import share_out_blobs
 from kvtrack.markers.joint.layout import fill_table, gate, learn_layout, place_markers
 from kvtrack.markers.joint.measure import fit_all, judge, start_fits
-from kvtrack.markers.joint.memory import age, forget, move, remember_markers, remember_target, take_step
+from kvtrack.markers.joint.memory import age, forget, is_on_probation, move, remember_markers, remember_target, take_step
 from kvtrack.markers.joint.search import is_believable, is_following, look
 
 _MOST_DEPTH_MM = 40.0
@@ -113,7 +113,7 @@ def _report(tracks: Records, any_found: bool, panel: Panel, uv_mm: Floats, score
         track = tracks[k]
         track.found &= any_found
         uv_mm[k, 0] = uv_mm[k, 1] = scores[k] = math.nan
-        if track.found:
+        if track.found and not is_on_probation(track):
             count += 1
             uv_mm[k, 0], uv_mm[k, 1] = from_pixel(track.column, track.row, panel)
             scores[k] = track.strength**2 / (track.strength**2 + _HALF_SCORE_STRENGTH**2)
