@@ -192,3 +192,35 @@ def test_warming_up_leaves_no_state():
     cold, warm = (Watcher(scene_of(plan_of(TRIANGLE))) for _ in range(2))
     warm.finder.warm_up()
     np.testing.assert_array_equal(cold.watch(10).error_mm, warm.watch(10).error_mm)
+
+
+def test_two_markers_of_three_confirm_nothing():
+    scene = scene_of(plan_of([*TRIANGLE[:2], (9, -20, 12)]), motion="static", plan_error_mm=0.0)
+    assert not Watcher(scene, plan_of(TRIANGLE)).watch(70, step_deg=2).confirmed.any()
+
+
+def test_what_appears_where_a_marker_has_long_been_missing_must_stay_before_it_is_reported():
+    watcher = Watcher(scene_of(plan_of([*TRIANGLE, (9, 22, 12)]), faults=[{"kind": "marker-gone", "marker": 4}]))
+    assert watcher.watch(55).confirmed[-1]
+    watcher.scene.faults = []
+    seen = watcher.watch(40)
+    assert np.isnan(seen.error_mm[:20, 3]).all()
+    assert seen.error_mm[30:].max() < 0.3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_spheres_that_cross_keep_their_identity(seed):
+    plan = plan_of([(3, 0, 8), (-3, 0.1, -8), (12, 14, 0), (-10, -15, 3)], BALL)
+    watcher = Watcher(scene_of(plan, plan_error_mm=0.0, seed=seed))
+    watcher.angle_deg = -40.0
+    assert watcher.watch(100).error_mm.max() < 1.5
+
+
+def test_sightings_do_not_depend_on_when_the_tracker_learns():
+    lazy, prompt = (Watcher(scene_of(plan_of(TRIANGLE))) for _ in range(2))
+    for watcher in (lazy, prompt):
+        assert watcher.watch(55).confirmed[-1]
+    prompt.finder.refit()
+    for watcher in (lazy, prompt):
+        watcher.finder.shift((0.5, 1.0, 0.0))
+    np.testing.assert_array_equal(lazy.watch(5).error_mm, prompt.watch(5).error_mm)

@@ -31,8 +31,6 @@ class Tolerance(NamedTuple):
 USUAL = Tolerance(arc_deg=45.0, length_mm=2.1, sideways_mm=2.6, rotation_deg=6.0, wobble_mm=1.5)
 TURNED = Tolerance(arc_deg=90.0, length_mm=1.4, sideways_mm=2.0, rotation_deg=15.0, wobble_mm=1.3)
 """A target that is set up turned must show that it has kept its shape."""
-STRICT = Tolerance(arc_deg=90.0, length_mm=0.9, sideways_mm=1.3, rotation_deg=2.0, wobble_mm=1.0)
-"""For two markers out of three, since a pair agrees far more easily by chance."""
 _ARC_MARGIN_DEG = 3.0  # for the frames at either end
 _MOST_WEIGHT_DEG = 15.0  # of one frame
 _ROCKING_DEG = 3.3  # RMS, by which breathing may turn the layout to and fro
@@ -66,7 +64,7 @@ class LayoutCheck:
     @property
     def arc_needed_deg(self) -> float:
         """The least further rotation that could confirm the layout."""
-        arcs = (USUAL.arc_deg, STRICT.arc_deg)
+        arcs = (USUAL.arc_deg, TURNED.arc_deg)
         return (
             next((arc - self.turned_deg for arc in arcs if arc + _ARC_MARGIN_DEG > self.turned_deg), USUAL.arc_deg)
             + _ARC_MARGIN_DEG
@@ -105,13 +103,11 @@ def _off_plan(planned_mm: Floats, uv_mm: Floats, view: View, k: int) -> tuple[fl
 
 @kernel
 def _matches_plan(pairs: Records, planned_mm: Floats, wanted: int) -> bool:
-    """Most of the markers that are wanted must agree, and at least three if there are three."""
+    """Most of the markers that are wanted must agree, and at least three if there are three: a pair can by chance."""
     needed = min(wanted, max(3, wanted // 2 + 1))
     if _count_agreeing(pairs, planned_mm, USUAL) >= max(needed, 1):
         return True
-    if _count_agreeing(pairs, planned_mm, TURNED) >= max(needed, 3):
-        return True
-    return wanted == 3 and _count_agreeing(pairs, planned_mm, STRICT) == 2
+    return _count_agreeing(pairs, planned_mm, TURNED) >= max(needed, 3)
 
 
 @kernel

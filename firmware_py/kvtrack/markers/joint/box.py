@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numba.core import types
+from numba.core.types.containers import StructRef
 from numba.experimental import structref
 
 from kvtrack.jit import kernel
@@ -10,11 +10,11 @@ from kvtrack.markers.joint.state import State
 
 
 @structref.register
-class _BoxType(types.StructRef):
+class _BoxType(StructRef):  # type: ignore[misc]
     pass
 
 
-class Box(structref.StructRefProxy):
+class Box(structref.StructRefProxy):  # type: ignore[misc]
     """Inside a kernel, `state` shares its arrays with the State that was boxed."""
 
     state: State

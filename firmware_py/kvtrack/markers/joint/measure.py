@@ -19,6 +19,7 @@ _LEAST_PIXELS = 20
 _LEAST_STRENGTH, _LEAST_NEW_STRENGTH = 1.3, 3.0
 _CLEAR_BLOB, _CLEAR_FIT, _PLAIN_FIT = 5.0, 8.0, 18.0
 _GHOST = 0.15  # of the expected contrast; panel lag leaves a few percent
+_FAINTEST = 0.2  # of the markers' mean contrast
 _MOST_STRUCTURE, _MOST_TILT_PER_MM = 0.2, 0.4  # of the contrast
 _FADED, _PALE, _PALE_ALONE = 0.35, 0.65, 0.72
 _NEW_CONDITIONS_S, _STALE_S = 1.0, 5.0
@@ -92,6 +93,8 @@ def judge(target: Any, tracks: Records, following: bool) -> None:
         steady = following and is_present(track)
         track.found = track.fitted and _is_there(track, expected) and _same_shape(track, _SHAPE_GATE)
         track.found &= _is_no_edge(track, 2.0 if steady else 1.0)
+        # Its own history is no guide if that was learned from the anatomy.
+        track.found &= track.strength > _CLEAR_BLOB or track.contrast > _FAINTEST * change * usual
         track.typical = track.found and _same_shape(track, 1.0) and _is_no_edge(track, 0.4)
         if target.locked and (lone or not steady):
             track.found &= _is_recognised(track)

@@ -13,7 +13,15 @@ from kvtrack.markers.joint.capsule import edge_pixels
 from kvtrack.markers.joint.identity import share_out_blobs
 from kvtrack.markers.joint.layout import fill_table, gate, learn_layout, place_markers
 from kvtrack.markers.joint.measure import fit_all, judge, start_fits
-from kvtrack.markers.joint.memory import age, forget, is_on_probation, move, remember_markers, remember_target, take_step
+from kvtrack.markers.joint.memory import (
+    age,
+    forget,
+    is_on_probation,
+    move,
+    remember_markers,
+    remember_target,
+    take_step,
+)
 from kvtrack.markers.joint.search import is_believable, is_following, look
 
 _MOST_DEPTH_MM = 40.0

@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Vector
-from kvtrack.markers.confirmation import STRICT, LayoutCheck
+from kvtrack.markers.confirmation import TURNED, LayoutCheck
 from kvtrack.markers.joint.follower import Follower
 from kvtrack.markers.lock_on import lock_on, starting_shift
 from kvtrack.markers.tracker import Clicks, practice_frame
@@ -14,7 +14,7 @@ from kvtrack.safety.faults import Fault
 _CLEAR_LEAD = 4.0
 _SECOND_OPINION_DEG = 3.0
 _SAME_MM = 2.0
-_GIVE_UP_DEG = 1.5 * STRICT.arc_deg
+_GIVE_UP_DEG = 1.5 * TURNED.arc_deg
 _LOST_S = 1.0
 _PAUSE_S = 20.0
 """Longer than this unseen, and it may be another patient."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Floats, Vector, from_pixel, project, to_pixel
-from kvtrack.markers.confirmation import STRICT, USUAL, LayoutCheck
+from kvtrack.markers.confirmation import TURNED, USUAL, LayoutCheck
 from kvtrack.markers.lock_on import Lock, lock_on, warm_up_lock_on
 from kvtrack.markers.mean_shift.identity import Identity, coincide, identify
 from kvtrack.markers.mean_shift.modes import MODE, Modes
@@ -17,7 +17,7 @@ from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault
 
 SECOND_OPINION_DEG = 3.0
-GIVE_UP_DEG = 1.5 * STRICT.arc_deg
+GIVE_UP_DEG = 1.5 * TURNED.arc_deg
 
 
 class MeanShiftTracker:
