@@ -46,6 +46,8 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
         for marker, score in enumerate(fraction["scores"], 1)
     ]
     yield "Markers", ", ".join(scores)
+    if fraction["left_out"]:
+        yield "Left out", ", ".join(map(str, fraction["left_out"])) + ": not where the plan says; it may have migrated"
     if status["state"] == "tracking":
         yield "Target", f"{in_words(status['position_mm'], lying)}, to within {status['error95_mm']:.1f} mm"
     if fraction["arc_needed_deg"] > 0:

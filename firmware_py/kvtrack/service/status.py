@@ -58,6 +58,7 @@ def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[st
         "gate": gate.model_dump(),
         "scores": [score if math.isfinite(score) else None for score in scores],
         "excluded": [marker + 1 for marker in pipeline.excluded],
+        "left_out": [marker + 1 for marker in fraction.result.estimate.left_out],
         "awaiting_resume": pipeline.awaiting_resume,
         "grace_left_s": pipeline.grace_left_s,
         "arc_needed_deg": pipeline.arc_needed_deg(),

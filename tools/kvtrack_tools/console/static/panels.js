@@ -111,10 +111,11 @@ function showCouch({ fraction }) {
 }
 
 function showMarkers({ view, picture, imaging }) {
-  const { scores = [], excluded = [] } = view?.fraction ?? {};
+  const { scores = [], excluded = [], left_out: leftOut = [] } = view?.fraction ?? {};
   const rows = scores.map((score, k) => {
     const seen = imaging && picture.found[k] && score !== null;
-    const words = excluded.includes(k + 1) ? "excluded" : seen ? score.toFixed(2) : imaging ? "unseen" : NONE;
+    const unused = (excluded.includes(k + 1) && "excluded") || (leftOut.includes(k + 1) && "left out");
+    const words = unused || (seen ? score.toFixed(2) : imaging ? "unseen" : NONE);
     return element("li", element("b", `${k + 1}:`), words);
   });
   fill(byId("markers"), rows);
