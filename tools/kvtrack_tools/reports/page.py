@@ -38,4 +38,8 @@ def figure_uri(figure: "Figure") -> str:
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Fills a template of `templates/`, which extends page.html. Text is escaped."""
-    path.write_text(_TEMPLATES.get_template(template).render(version=version("kvtrack"), **values), encoding="utf-8")
+    path.write_text(
+        _TEMPLATES.get_template(template).render(version=version("kvtrack"), **values),
+        encoding="utf-8",
+        errors="replace",
+    )
