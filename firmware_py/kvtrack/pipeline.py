@@ -145,7 +145,9 @@ class Pipeline:
         for_motion = sightings
         if faults is not sightings.faults or exposure.time_s != self._clock.time_s:
             on_our_clock = Exposure(self._clock.time_s, *exposure[1:])
-            for_motion = Sightings(on_our_clock, sightings.uv_mm, sightings.scores, faults, sightings.confirmed)
+            for_motion = Sightings(
+                on_our_clock, sightings.uv_mm, sightings.scores, faults, sightings.confirmed, sightings.panel
+            )
         estimate = self._motion.update(for_motion)
         self._refit_due = True
         if not _is_finite(estimate):
