@@ -22,12 +22,13 @@ from kvtrack_tools.bench.workloads import EVERY_SIZE, OBI, Workload, frames, unp
 from kvtrack_tools.controller import udp_receiver
 from kvtrack_tools.unpaced import UnpacedService
 
-PEER_FRAMES = 400
+PEER_FRAMES = 900
 TAIL_FRAMES = 2000
 SEARCH_FRAMES = 400
 SETTLE_S = 0.001
 """Lets the refit and the recorder finish, as they do between real frames."""
 MOST_TAIL = 4.0
+_TURNS = ("peer", "marker stage", "service")
 # What sets off every search: a far start, jumps, hidden markers and a blank.
 _UPSETS = [
     {"kind": "jump", "at_s": 15, "duration_s": 5, "offset_mm": (5, -14, 5)},
@@ -44,33 +45,41 @@ def against_peers(folder: Path) -> Iterator[Figure]:
 
 
 async def _in_turn(workload: Workload, folder: Path) -> list[Figure]:
-    """Each frame goes to the bare marker stage, to the peer, and to the whole service with a UDP output."""
+    """Frames go first to the peer, the bare marker stage and the whole service by turns.
+
+    Only the first is timed, since it warms the caches for the others.
+    """
     scene, refit, site = workload.scene(), peers.GaussianRefit(), unpaced_site(folder)
     bare = Pipeline(site, workload.plan)
-    times_s = []
+    matching_s, whole_peer_s, find_s, to_send_s = [], [], [], []
     with udp_receiver("127.0.0.1", 0) as receiver:
         sink = UdpSink("127.0.0.1", receiver.getsockname()[1], native.encode)
         async with UnpacedService(site, scene.vendor, workload.plan, [sink]) as service:
-            for frame in frames(scene, PEER_FRAMES):
-                true_uv_mm = scene.sightings(frame.exposure.time_s, frame.exposure.view.kv_angle_deg).uv_mm
-                matching_s = peers.match_templates_s(frame, true_uv_mm) if peers.HAS_OPENCV else 0.0
-                refit_s = refit.time_s()
+            for k, frame in enumerate(frames(scene, PEER_FRAMES)):
+                first, tracking = _TURNS[k % len(_TURNS)], bare.result.state is State.TRACKING
+                if first == "peer" and peers.HAS_OPENCV:
+                    true_uv_mm = scene.sightings(frame.exposure.time_s, frame.exposure.view.kv_angle_deg).uv_mm
+                    matching_s.append(peers.match_templates_s(frame, true_uv_mm))
+                    whole_peer_s.append(matching_s[-1] + refit.time_s())
+                if first == "service":
+                    began_s = time.monotonic()
+                    await service.show(frame)
+                    to_send_s += [service.sent_s - began_s] * tracking
                 began_s = time.perf_counter()
                 sightings = bare.find(frame)
-                find_s = time.perf_counter() - began_s
+                find_s += [time.perf_counter() - began_s] * (tracking and first == "marker stage")
                 bare.update(Seen(sightings))
                 bare.refit()
-                began_s = time.monotonic()
-                message = await service.show(frame)
-                if message.result.state is State.TRACKING:
-                    times_s.append((find_s, matching_s, service.sent_s - began_s, matching_s + refit_s))
+                if first != "service":
+                    await service.show(frame)
                 await asyncio.sleep(SETTLE_S)
-    if len(times_s) < PEER_FRAMES / 2:
-        return [Figure(f"Share of frames not tracked: {workload}", 1 - len(times_s) / PEER_FRAMES, 0.5)]
-    find_s, matching_s, to_send_s, whole_peer_s = map(median, zip(*times_s, strict=True))
+    if (untracked := 1 - len(to_send_s) * len(_TURNS) / PEER_FRAMES) > 0.5:
+        return [Figure(f"Share of frames not tracked: {workload}", untracked, 0.5)]
     return [
-        against_peer(f"Marker stage: {workload}", find_s, matching_s or None),
-        against_peer(f"Memory to datagram: {workload}", to_send_s, whole_peer_s if matching_s else None),
+        against_peer(f"Marker stage: {workload}", median(find_s), median(matching_s) if matching_s else None),
+        against_peer(
+            f"Memory to datagram: {workload}", median(to_send_s), median(whole_peer_s) if matching_s else None
+        ),
     ]
 
 
