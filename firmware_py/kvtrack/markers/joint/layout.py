@@ -185,7 +185,7 @@ def _chi_square(table: Floats, k: int) -> float:
 @kernel
 def _worst(table: Floats, tracks: Records) -> int:
     """The marker furthest outside its gate, or −1."""
-    worst, most = -1, 1.0
+    worst, most = -1, 0.0
     for k in range(len(tracks)):
         track = tracks[k]
         if track.found:
@@ -195,8 +195,10 @@ def _worst(table: Floats, tracks: Records) -> int:
             excess = _chi_square(table, k) / (
                 _FAMILIAR_GATE if familiar else _GATE if track.usual_contrast > 0 else _NEWCOMER_GATE
             )
-            if excess > most:
-                worst, most = k, excess
+            # Two that disagree are equally far out, so the blame goes to the one whose shadow has fitted worse.
+            blame = excess * (1 + 2 / (track.strength + 5))
+            if excess > 1 and blame > most:
+                worst, most = k, blame
     return worst
 
 

@@ -66,7 +66,7 @@ def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: F
                 track.fitted = track.casts = track.unsettled = False
                 continue
             half_column, half_row = track.half_column, track.half_row
-            crowded = shade_neighbours(tracks, k, edge, rows, count)
+            track.crowded = crowded = shade_neighbours(tracks, k, edge, rows, count)
             track.hidden = crowded and is_present(track) and hidden_share(track, edge, rows, count) > _HIDDEN_SHARE
             # Until both are in place, one of two that overlap could grow to explain the other away.
             held = crowded and turn == 0 and is_present(track)

@@ -223,6 +223,8 @@ def _move(track: Any, change: Floats, edge: float) -> float:
     track.row += share * change[_ROW]
     track.bow = min(max(track.bow + share * change[_BOW], -1.0), 1.0)
     half_column, half_row = track.half_column + share * change[_HALF_COLUMN], track.half_row + share * change[_HALF_ROW]
-    shrink = min(1.0, (1.25 * track.half_axis_mm + 0.3) * track.scale / math.hypot(half_column, half_row))
+    # Of two rods in line, one could otherwise grow over the other.
+    longest_mm = 1.04 * track.half_axis_mm + 0.15 if track.crowded else 1.25 * track.half_axis_mm + 0.3
+    shrink = min(1.0, longest_mm * track.scale / math.hypot(half_column, half_row))
     track.half_column, track.half_row = shrink * half_column, shrink * half_row
     return length

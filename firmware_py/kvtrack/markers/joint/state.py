@@ -39,8 +39,8 @@ TRACK = _record(
     "bow structure tilt_per_mm",
     # A coil; left out by the operator; clicked on for this lock-on; found where it was clicked on.
     "flexible excluded clicked vouched "
-    # In view; on a blob; sharing a blob; mostly behind a neighbour; being fitted; dimming other fits; to refit.
-    "on_panel matched merged hidden fitted casts unsettled "
+    # In view; on a blob; sharing a blob; touching, or mostly behind, another; being fitted; dimming others; to refit.
+    "on_panel matched merged crowded hidden fitted casts unsettled "
     # Accepted; looking as it used to; clear enough to return from far off; led away from the plan.
     "found typical unmistakable strayed",
 )

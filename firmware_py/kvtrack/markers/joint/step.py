@@ -10,7 +10,7 @@ from kvtrack.markers.blobs import Records
 from kvtrack.markers.joint.axis import project_axis
 from kvtrack.markers.joint.box import Box
 from kvtrack.markers.joint.capsule import edge_pixels
-from kvtrack.markers.joint.identity import share_out_blobs
+from kvtrack.markers.joint.identity import is_present, share_out_blobs
 from kvtrack.markers.joint.layout import fill_table, gate, learn_layout, place_markers
 from kvtrack.markers.joint.measure import fit_all, judge, start_fits
 from kvtrack.markers.joint.memory import (
@@ -106,10 +106,16 @@ def _set_depth(target: Any, expected_mm: Vector, view: View) -> None:
 def _still_holds(target: Any, tracks: Records) -> bool:
     """Whether the step is believable on the markers that passed. After a jump only clear ones count."""
     target.matched = total = 0.0
+    found = present = 0
     for k in range(len(tracks)):
+        present += is_present(tracks[k])
         if tracks[k].found:
+            found += 1
             total += tracks[k].strength ** 2
             target.matched += target.near or tracks[k].strength > _CLEAR_STRENGTH
+    # One that is suddenly alone may be on a clip, and would lead the others onto each other's shadows.
+    if found == 1 and present > 1 and target.on_panel > 2 and is_following(target):
+        return False
     return total > _CLEAR_STRENGTH**2 and is_believable(target)
 
 
