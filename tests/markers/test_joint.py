@@ -213,7 +213,9 @@ def test_spheres_that_cross_slowly_keep_their_identity(seed):
     plan = plan_of([(0, 0, 3), (0, 0.4, -3), (12, 14, 0), (-10, -15, 3)], BALL)
     watcher = Watcher(scene_of(plan, machine="varian-obi", exposure=4.0, plan_error_mm=0.0, seed=seed))
     watcher.angle_deg = -40.0
-    assert watcher.watch(150, step_deg=0.5).error_mm.max() < 0.5
+    error_mm = watcher.watch(150, step_deg=0.5).error_mm
+    assert np.nanmax(error_mm) < 0.5
+    assert np.isnan(error_mm).sum() <= 5  # one may be reported missing while it is right behind the other
 
 
 def test_sightings_do_not_depend_on_when_the_tracker_learns():

@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage
 
 from kvtrack.geometry import to_pixel
-from kvtrack.markers.blobs import find_blobs
-from kvtrack.markers.flatten import BORDER, Region, flattened
+from kvtrack.markers.blobs import BLOB, Template, match
+from kvtrack.markers.flatten import BORDER, Region, flatten, flattened, maps_for, region_around
 from kvtrack.markers.joint.layout import PLAN_ERROR_MM, allow_rotation, fill_table, forget_marker, gate, learn_layout
 from kvtrack.markers.joint.state import new_state
 from markers.watching import SEED, TRIANGLE, plan_of, scene_of
@@ -26,7 +26,10 @@ def test_flattening_is_the_local_mean_of_the_log_less_the_log(binning):
 def test_the_strongest_blobs_are_the_markers():
     scene = scene_of(plan_of(TRIANGLE, SEED), motion="static")
     frame = scene.render(0.0, 0.0)
-    blobs = find_blobs(frame, scene.plan.markers[0], frame.panel[1:], 30.0, 3)
+    region = region_around(frame.pixels, frame.panel[1:], (60.0, 60.0), 1)
+    maps, blobs = maps_for(region), np.zeros(3, BLOB)
+    flatten(frame.pixels, region, maps)
+    match(maps, region, Template(3.0, 0.0, any_direction=True), blobs)
     truth = np.column_stack(to_pixel(*scene.sightings(0.0, 0.0).uv_mm.T, frame.panel))
     np.testing.assert_allclose(np.column_stack([blobs["column"], blobs["row"]])[blobs["row"].argsort()], truth, atol=1)
 

@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.frame import Frame
-from kvtrack.geometry import magnification
 from kvtrack.jit import kernel
-from kvtrack.markers.flatten import BORDER, Cells, Region, at, blend, f32, flatten, maps_for, region_around
+from kvtrack.markers.flatten import BORDER, Cells, Region, at, blend, f32
 from kvtrack.plan import Marker
 
 Records = NDArray[Any]
@@ -46,17 +44,6 @@ def cell_mm(marker: Marker, count: int = 1) -> float:
 def half_axis_mm(marker: Marker) -> float:
     """Half the length of the line that, thickened to the marker's diameter, casts a shadow of the same area."""
     return max(0.0, (marker.length_mm or 0.0) / 2 - math.pi / 8 * marker.diameter_mm)
-
-
-def find_blobs(frame: Frame, marker: Marker, centre: tuple[float, float], reach_mm: float, most: int) -> Records:
-    """The strongest spots like `marker`, in any direction, within `reach_mm` (at the isocentre) of a pixel."""
-    scale = magnification(0.0, frame.exposure.view) / frame.panel.pitch_mm
-    reach, binning = (reach_mm + half_axis_mm(marker)) * scale, max(1, round(cell_mm(marker) * scale))
-    region = region_around(frame.pixels, (float(centre[0]), float(centre[1])), (reach, reach), binning)
-    maps, blobs = maps_for(region), np.zeros(most, BLOB)
-    flatten(frame.pixels, region, maps)
-    match(maps, region, Template(half_axis_mm(marker) * scale, 0.0, True), blobs)
-    return blobs[blobs["strength"] > 0]
 
 
 @kernel
