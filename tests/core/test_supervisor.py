@@ -85,6 +85,13 @@ def test_an_uncertain_position_is_held_whatever_the_tolerance():
     assert [fraction.frame(error95_mm=error).hold for error in (4.0, None, 3.9)] == [Hold.UNCERTAIN] * 2 + [Hold.NONE]
 
 
+def test_a_position_that_could_be_anywhere_is_not_vouched_for_but_its_excursion_counts():
+    fraction = Fraction()
+    result = fraction.frame((0, 50, 0), error95_mm=20)
+    assert (result.state, result.hold) == (State.LEARNING, Hold.NOT_TRACKING)
+    assert fraction.frame().hold is Hold.AWAITING_RESUME
+
+
 def test_a_rotation_limit_also_holds_when_rotation_is_unknown():
     fraction = Fraction(rotation_deg=5, resume="automatic")
     holds = [fraction.frame(rotation_deg=turn).hold for turn in ((4, 0, 0), (0, -6, 0), None)]

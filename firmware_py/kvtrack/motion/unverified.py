@@ -18,6 +18,8 @@ RADIUS_PER_JOLT, JOLT_S = 1.5, 15.0
 """While the target breathes, a jolt is most often a cough or an uneven breath, so its doubt also fades with time."""
 SETTLING_DEG, UNSETTLED_SIGMAS, RADIUS_PER_UNSETTLED = 16.0, 2.0, 12.0
 """The factor is large because a few degrees bring only a small part of a move along the ray into view."""
+MOST_UNSETTLED_MM = 15.0
+"""Once much of a move is in view, the factor would make far more of it than a patient can shift."""
 
 UNVERIFIED = record_type(
     unseen_mm2=float,
@@ -37,7 +39,7 @@ def follow_mm2(state: Record, signals: Record, step_s: float, turned_deg: float,
     breathed_s = (1 - signals.creeping) * min(step_s, si_signals.LONGEST_STEP_S)
     faded_mm = math.sqrt(hidden) * math.exp(-breathed_s / JOLT_S) * state.jolted_mm
     state.jolted_mm = max(faded_mm, RADIUS_PER_JOLT * jolt_mm)
-    unsettled_mm = RADIUS_PER_UNSETTLED * state.unsettled_mm
+    unsettled_mm = min(RADIUS_PER_UNSETTLED * state.unsettled_mm, MOST_UNSETTLED_MM)
     return float(state.unseen_mm2 + state.novel_mm**2 + state.jolted_mm**2 + unsettled_mm**2)
 
 

@@ -12,6 +12,7 @@ from kvtrack.safety.result import Hold, Result, State, state_when_lost
 RELAPSE_WITHIN_S = 1.0
 RELAPSE_PENALTY_S = 0.25
 LONGEST_PENALTY_S = 2.0
+MOST_SLANT_MM, USUAL_SAD_MM = 1.0, 1000.0
 
 
 class FaultLatch:
@@ -58,8 +59,8 @@ class Supervisor:
         self._holding.frame(faults and faults & ~LOSING_FAULTS, time_s)
         if self._losing.active or not estimate.learned:
             return self._held(exposure, estimate)
-        hold = self.gate.judge(estimate, time_s)  # also under a failed output, so that no excursion goes unnoticed
-        if self._holding.active:
+        hold = self.gate.judge(estimate, time_s)  # even if held anyway, so that no excursion goes unnoticed
+        if self._holding.active or not _vouches_for(estimate):
             return self._held(exposure, estimate)
         return Result(exposure, State.TRACKING, NO_FAULT, hold, estimate, self.gate.in_grace)
 
@@ -73,6 +74,13 @@ class Supervisor:
         if self._losing.active or estimate.position_mm is None:
             state = state_when_lost(estimate)
         else:
-            state = State.TRACKING if estimate.learned else State.LEARNING
+            state = State.TRACKING if _vouches_for(estimate) else State.LEARNING
         faults = self._losing.active | self._holding.active
         return Result(exposure, state, faults, Hold.FAULT if faults else Hold.NOT_TRACKING, estimate)
+
+
+def _vouches_for(estimate: Estimate) -> bool:
+    """Far from the plan the ray is oblique, so a very uncertain depth puts the position out across the beam too."""
+    if not estimate.learned or estimate.position_mm is None:
+        return False
+    return (estimate.error95_mm or 0.0) * math.hypot(*estimate.position_mm) < MOST_SLANT_MM * USUAL_SAD_MM
