@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from kvtrack.markers.finder import MarkerFinder
 
 LEAST_ARC_ASKED_DEG = 1.0
-"""So that status never says that no arc is needed while the tracker is unsure of the layout."""
+"""So that status never says that no arc is needed while the state is learning."""
 COUCH_JITTER_MM = 0.25
 """A read-out that changes by less has not moved."""
 MAX_COUCH_ROTATION_DEG = 3.5
@@ -158,7 +158,7 @@ class Pipeline:
         else:
             self._expected_mm = estimate.position_mm
         if not sightings.confirmed:
-            arc_needed_deg = max(estimate.arc_needed_deg, sightings.arc_needed_deg, LEAST_ARC_ASKED_DEG)
+            arc_needed_deg = max(estimate.arc_needed_deg, sightings.arc_needed_deg)
             estimate = replace(estimate, learned=False, arc_needed_deg=arc_needed_deg)
         self._estimate = estimate
         return faults | estimate.faults if faults else estimate.faults
@@ -216,7 +216,8 @@ class Pipeline:
 
     def arc_needed_deg(self) -> float:
         check = self._couch_check
-        return max(self._estimate.arc_needed_deg, check.arc_needed_deg() if check else 0.0)
+        least_deg = LEAST_ARC_ASKED_DEG if self.result.state is State.LEARNING else 0.0
+        return max(least_deg, self._estimate.arc_needed_deg, check.arc_needed_deg() if check else 0.0)
 
 
 def _is_finite(estimate: Estimate) -> bool:
