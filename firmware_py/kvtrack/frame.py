@@ -71,6 +71,10 @@ class Sightings:
     arc_needed_deg: float = 0.0
     """While not confirmed: about how much more gantry rotation that takes."""
 
+    @classmethod
+    def none_in(cls, frame: Frame, marker_count: int) -> "Sightings":
+        return cls(frame.exposure, np.full((marker_count, 2), np.nan), np.full(marker_count, np.nan), panel=frame.panel)
+
 
 @dataclass(slots=True)
 class Estimate:

@@ -90,4 +90,19 @@ def turn_deg(from_deg: Mm, to_deg: Mm) -> Mm:
     return (to_deg - from_deg + 180.0) % 360.0 - 180.0
 
 
-KERNEL_FUNCTIONS = (to_beam_axes, to_room_axes, magnification, project, back_project, to_pixel, from_pixel, turn_deg)
+def between_lines_deg(from_deg: Mm, to_deg: Mm) -> Mm:
+    """The signed angle between two lines of sight, in [−90, 90). The opposite view shows nothing new."""
+    return turn_deg(2 * from_deg, 2 * to_deg) / 2
+
+
+KERNEL_FUNCTIONS = (
+    to_beam_axes,
+    to_room_axes,
+    magnification,
+    project,
+    back_project,
+    to_pixel,
+    from_pixel,
+    turn_deg,
+    between_lines_deg,
+)

@@ -7,8 +7,6 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from kvtrack.config import CoreSettings
 from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Seen
 from kvtrack.frame import Couch, Estimate, Exposure, Frame, Sightings
@@ -80,8 +78,7 @@ class Pipeline:
     def find(self, frame: Frame, arrived_s: float | None = None) -> Sightings:
         self.refit()
         if self._clock.check(frame.exposure, arrived_s):  # a wrong time or angle would mislead the tracker
-            unseen = np.full((self.marker_count, 2), np.nan)
-            return Sightings(frame.exposure, unseen, unseen[:, 0].copy(), panel=frame.panel)
+            return Sightings.none_in(frame, self.marker_count)
         self._follow_couch(frame.exposure.couch)
         return self.finder.find(frame, self._expected_mm)
 

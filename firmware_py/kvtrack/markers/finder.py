@@ -1,6 +1,6 @@
 """The marker stage: a frame in, sightings out."""
 
-import numpy as np
+from dataclasses import replace
 
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector
@@ -32,9 +32,8 @@ class MarkerFinder:
         """`expected_mm` is the target's last known displacement from the plan. Zeroes the frame's faulty pixels."""
         self._defects.blank_out(frame)
         if (faults := self._checks.faults(frame, expected_mm)) is not NO_FAULT:
-            count = len(self._planned_mm)
-            nowhere, no_scores = np.full((count, 2), np.nan), np.full(count, np.nan)
-            return Sightings(frame.exposure, nowhere, no_scores, faults, self._confirmed, frame.panel, self._arc_deg)
+            unseen = Sightings.none_in(frame, len(self._planned_mm))
+            return replace(unseen, faults=faults, confirmed=self._confirmed, arc_needed_deg=self._arc_deg)
         if self._survey_is_due(frame.exposure):
             self._surveyed = frame.exposure
             self._defects.survey(frame)

@@ -1,6 +1,6 @@
 """How much of a turn the views so far cover."""
 
-from kvtrack.geometry import turn_deg
+from kvtrack.geometry import between_lines_deg
 
 
 class Arc:
@@ -15,6 +15,6 @@ class Arc:
     def add(self, angle_deg: float) -> None:
         if self._first_deg is None:
             self._first_deg = angle_deg
-        turned_deg = turn_deg(2 * self._first_deg, 2 * angle_deg) / 2
+        turned_deg = between_lines_deg(self._first_deg, angle_deg)
         self._lowest_deg, self._highest_deg = min(self._lowest_deg, turned_deg), max(self._highest_deg, turned_deg)
         self.needed_deg = max(0.0, self._wanted_deg - (self._highest_deg - self._lowest_deg))

@@ -6,7 +6,7 @@ that axis. With both, some mistake hides along every beam, so only enough arc to
 
 import math
 
-from kvtrack.geometry import Vector, turn_deg
+from kvtrack.geometry import Vector, between_lines_deg
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.resting import RecentPositions, Resting
 
@@ -45,7 +45,7 @@ class CouchCheck:
         if self._first_angle_deg is None:
             self._first_angle_deg = kv_angle_deg
         self._angle_deg = kv_angle_deg
-        turned_deg = _between_lines_deg(self._first_angle_deg, kv_angle_deg)
+        turned_deg = between_lines_deg(self._first_angle_deg, kv_angle_deg)
         self._arc_deg = min(self._arc_deg[0], turned_deg), max(self._arc_deg[1], turned_deg)
         self._since.add(time_s, kv_angle_deg, position_mm)
         if self._remeasure_needs_deg() == 0:
@@ -80,12 +80,7 @@ class CouchCheck:
             return math.inf
         if not views_deg or self._first_angle_deg is None:
             return 0.0
-        return max(0.0, abs(_between_lines_deg(kv_angle_deg, views_deg[0])) - SHOWN_WITHIN_DEG)
+        return max(0.0, abs(between_lines_deg(kv_angle_deg, views_deg[0])) - SHOWN_WITHIN_DEG)
 
     def _remeasure_needs_deg(self) -> float:
         return max(0.0, REMEASURE_ARC_DEG - (self._arc_deg[1] - self._arc_deg[0]))
-
-
-def _between_lines_deg(from_deg: float, to_deg: float) -> float:
-    """The signed angle between two lines of sight. The opposite view shows nothing new."""
-    return turn_deg(2 * from_deg, 2 * to_deg) / 2
