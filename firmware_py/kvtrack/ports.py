@@ -1,6 +1,7 @@
 """What the service needs from the outside world. Drivers provide it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import Callable
+from threading import Event
 from typing import Literal, NamedTuple, Protocol
 
 from kvtrack.config import Mode
@@ -15,7 +16,10 @@ KV_MINUS_MV_DEG: dict[Vendor, float] = {"elekta": 90.0, "varian": -90.0}
 class Arrival(NamedTuple):
     frame: Frame | LostFrame
     arrived_s: float
-    """`time.monotonic()` when the driver first knew that the frame was whole. The budget runs from here."""
+    """`time.monotonic()` when the frame became whole, or before. The budget runs from here."""
+
+
+Deliver = Callable[[Arrival], None]
 
 
 class FrameSource(Protocol):
@@ -23,13 +27,13 @@ class FrameSource(Protocol):
     simulated: bool
 
     def warm_up(self) -> None:
-        """Compiles and allocates whatever the first frame would wait for. May block; called before `frames`."""
+        """Compiles and allocates whatever the first frame would wait for. Called before `run`."""
 
-    def frames(self) -> AsyncIterator[Arrival]:
-        """Frames taken from now on, until cancelled.
+    def run(self, deliver: Deliver, stop: Event) -> None:
+        """Delivers the frames taken from now on, until `stop` is set. It has a thread to itself, and may block.
 
-        Never blocks the loop and never queues: a frame that a newer one has overtaken is dropped. Trouble that may
-        pass is yielded as a `LostFrame`, and the driver keeps trying.
+        `deliver` tracks the frame before it returns. Nothing may queue meanwhile: a frame that a newer one has
+        overtaken is dropped. Trouble that may pass is delivered as a `LostFrame`, and the driver keeps trying.
         """
 
 

@@ -1,7 +1,7 @@
 """The watched folder, on a clock of the test's own."""
 
-import asyncio
 import os
+import queue
 import shutil
 import socket
 import threading
@@ -354,40 +354,36 @@ def test_the_driver_outlives_a_share_that_vanishes_and_returns(tmp_path):
     source = site("varian-truebeam", root).build()
     source.warm_up()
 
-    async def next_frame(frames, numbers):
+    stop, got = threading.Event(), queue.SimpleQueue()
+
+    def next_frame():
         """Keeps taking frames until one arrives."""
+        for k in range(400):
+            time.sleep(0.05)
+            while not got.empty():
+                if isinstance((arrival := got.get()).frame, Frame):
+                    assert arrival.arrived_s <= time.monotonic()
+                    return arrival.frame.exposure
+            (root / f"{k}.xim").write_bytes(xim_file(k))
+        raise TimeoutError
 
-        async def expose():
-            for k in numbers:
-                await asyncio.sleep(0.05)
-                (root / f"{k}.xim").write_bytes(xim_file(k))
-
-        imager = asyncio.create_task(expose())
-        while not isinstance((arrival := await anext(frames)).frame, Frame):
-            pass
-        imager.cancel()
-        assert arrival.arrived_s <= time.monotonic()
-        return arrival.frame.exposure
-
-    async def outage(frames):
-        while isinstance(lost := (await anext(frames)).frame, Frame) or lost.fault != Fault.IMAGER_UNAVAILABLE:
+    def outage():
+        while isinstance(lost := got.get().frame, Frame) or lost.fault != Fault.IMAGER_UNAVAILABLE:
             pass
         assert "patient_123" not in lost.cause
         (tmp_path / "back").mkdir()
         (tmp_path / "back" / "999.xim").write_bytes(xim_file(999))
         (tmp_path / "back").rename(root)
 
-    async def session():
-        frames = source.frames()
-        await outage(frames)
-        first = await next_frame(frames, range(400))
+    threading.Thread(target=source.run, args=(got.put, stop), daemon=True).start()
+    try:
+        outage()
+        first = next_frame()
         shutil.rmtree(root)
-        await outage(frames)
-        second = await next_frame(frames, range(400))
-        await frames.aclose()
-        return first, second
-
-    first, second = asyncio.run(session())
+        outage()
+        second = next_frame()
+    finally:
+        stop.set()
     assert "999.xim" not in (first.name, second.name)
     assert second.acquisition != first.acquisition
 

@@ -1,6 +1,7 @@
-import asyncio
+import queue
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,27 +18,20 @@ def play(monkeypatch):
     """Runs the driver on a clock that moves only when someone sleeps, and gives (arrival in s, frame) pairs."""
     clock = SimpleNamespace(now=1000.0)
 
-    async def sleep(seconds):
+    def wait(seconds=0):
         clock.now += max(seconds, 0)
 
-    class Finished:
-        async def wait(self):
-            pass
-
     monkeypatch.setattr(simulated, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(simulated, "asyncio", SimpleNamespace(sleep=sleep, to_thread=asyncio.to_thread, Event=Finished))
 
     def run(busy_s=0.0, **keys):
-        imager = SimulatedSettings(machine="varian-obi", columns=16, rows=16, **keys).build()
+        imager, got = SimulatedSettings(machine="varian-obi", columns=16, rows=16, **keys).build(), []
 
-        async def collect():
-            got = []
-            async for frame, arrived_s in imager.frames():
-                got.append((arrived_s - imager.started_s, frame))
-                await sleep(busy_s)
-            return got
+        def deliver(arrival):
+            got.append((arrival.arrived_s - imager.started_s, arrival.frame))
+            wait(busy_s)
 
-        return asyncio.run(collect())
+        imager.run(deliver, SimpleNamespace(wait=wait))
+        return got
 
     return run
 
@@ -87,17 +81,18 @@ def test_on_the_real_clock_frames_are_never_early_and_the_end_is_silence():
     imager = settings.build()
     imager.warm_up()
 
-    async def collect():
-        frames, last_s = imager.frames(), 0
-        while last_s < 0.9:
-            frame, arrived_s = await anext(frames)
-            last_s = frame.exposure.time_s
-            assert arrived_s - imager.started_s > last_s / 10 - 0.002
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(anext(frames), 0.05)
-        return frame
-
-    frame = asyncio.run(collect())
+    stop, got = threading.Event(), queue.SimpleQueue()
+    playing = threading.Thread(target=imager.run, args=(got.put, stop), daemon=True)
+    playing.start()
+    last_s = 0
+    while last_s < 0.9:
+        frame, arrived_s = got.get()
+        last_s = frame.exposure.time_s
+        assert arrived_s - imager.started_s > last_s / 10 - 0.002
+    playing.join(0.05)
+    assert playing.is_alive() and got.empty()
+    stop.set()
+    playing.join()
     again = settings.scene().render(frame.exposure.time_s, frame.exposure.view.kv_angle_deg)
     assert np.array_equal(frame.pixels, again.pixels)
     assert (imager.vendor, imager.simulated) == ("elekta", True)

@@ -1,14 +1,16 @@
 """The whole service inside this process, given frames as fast as it answers them."""
 
 import asyncio
+import queue
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
+from threading import Event
 from typing import Any, Self
 
 from kvtrack.config import SiteConfig
 from kvtrack.frame import Frame, LostFrame
 from kvtrack.plan import Plan
-from kvtrack.ports import Arrival, Message, PositionSink, Vendor
+from kvtrack.ports import Arrival, Deliver, Message, PositionSink, Vendor
 from kvtrack.requests import Request
 from kvtrack.service.main import Service
 from kvtrack.service.status import status
@@ -27,8 +29,9 @@ class UnpacedService:
         self._site, self._plan, self._sinks = site, plan, sinks
         self._answer: asyncio.Future[Message] | None = None
         self._reply: Message | None = None
-        self.sent_s = 0.0
-        """`time.monotonic()` when every other output had the last answer."""
+        self._shown: queue.SimpleQueue[Frame | LostFrame | None] = queue.SimpleQueue()
+        self._arrived_s = self.took_s = 0.0
+        """From the last frame's arrival until every other output had the answer."""
 
     async def __aenter__(self) -> Self:
         self.service = Service(self._site, self, [*self._sinks, self])
@@ -44,11 +47,12 @@ class UnpacedService:
     async def __aexit__(self, *_: object) -> None:
         self.service.stop()
         await self._running
+        self._shown.put(None)
 
     async def show(self, frame: Frame | LostFrame) -> Message:
         """The message that answers the frame."""
         self._answer = answer = asyncio.Future[Message]()
-        self.service.frames.arrive(Arrival(frame, time.monotonic()))
+        self._shown.put(frame)
         return await answer
 
     async def do(self, command: str, **arguments: Any) -> str:
@@ -60,13 +64,15 @@ class UnpacedService:
     def warm_up(self) -> None:
         pass
 
-    async def frames(self) -> AsyncIterator[Arrival]:
-        yield await asyncio.get_running_loop().create_future()
+    def run(self, deliver: Deliver, stop: Event) -> None:
+        while frame := self._shown.get():
+            self._arrived_s = time.monotonic()
+            deliver(Arrival(frame, self._arrived_s))
 
     def send(self, message: Message) -> None:
         self.last = message
         if message.age_s > 0:
-            self.sent_s, self._reply = time.monotonic(), message
+            self.took_s, self._reply = time.monotonic() - self._arrived_s, message
 
     def _hand_back(self) -> None:
         if self._answer and self._reply:

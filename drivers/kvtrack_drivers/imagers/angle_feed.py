@@ -49,7 +49,7 @@ class AngleHistory:
 
 
 class AngleFeed:
-    """Listens on a thread of its own, so that a busy loop cannot make an angle seem later than it was."""
+    """Listens on a thread of its own, so that a frame in work cannot make an angle seem later than it was."""
 
     def __init__(self, settings: AngleFeedSettings) -> None:
         self.history = AngleHistory()

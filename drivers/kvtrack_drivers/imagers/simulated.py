@@ -1,13 +1,13 @@
 """A frame grabber that plays a simulated scene at the pace of real hardware."""
 
-import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from itertools import chain, pairwise
+from threading import Event
 from typing import NamedTuple
 
-from kvtrack.ports import Arrival
+from kvtrack.ports import Arrival, Deliver
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
 from kvtrack_drivers.simulator.arcs import Shot, shots
 
@@ -20,7 +20,7 @@ class _Slot(NamedTuple):
     due_s: float
     """On the host's clock."""
     shot: Shot | None
-    """None if it is never delivered. It is still waited for, since skipping ahead would block the loop."""
+    """None if it is never delivered."""
 
 
 class SimulatedImager:
@@ -36,7 +36,7 @@ class SimulatedImager:
     def warm_up(self) -> None:
         self._settings.scene().render(0.0, 0.0)
 
-    async def frames(self) -> AsyncIterator[Arrival]:
+    def run(self, deliver: Deliver, stop: Event) -> None:
         asked_s = time.monotonic()
         if self.started_s is None:
             self.started_s = asked_s + RENDER_AHEAD_S
@@ -44,12 +44,13 @@ class SimulatedImager:
         for (due_s, shot), following in pairwise(slots):
             if due_s < asked_s or time.monotonic() >= following.due_s:
                 continue
-            await asyncio.sleep(due_s - RENDER_AHEAD_S - time.monotonic())
+            if stop.wait(due_s - RENDER_AHEAD_S - time.monotonic()):
+                return
             if shot:
-                frame = await asyncio.to_thread(self.scene.grab, **shot._asdict())
-                await asyncio.sleep(due_s - time.monotonic())
-                yield Arrival(frame, time.monotonic())
-        await asyncio.Event().wait()  # an imager that has finished is silent, not gone
+                frame = self.scene.grab(**shot._asdict())
+                stop.wait(due_s - time.monotonic())
+                deliver(Arrival(frame, time.monotonic()))
+        stop.wait()  # an imager that has finished is silent, not gone
 
     def _slots(self, started_s: float) -> Iterator[_Slot]:
         settings = self._settings

@@ -149,19 +149,20 @@ class Desk:
             return "The couch has not moved."
         if after:
             self._note_readout(fraction, after)
-        self._frames.hold(Fault.COUCH_UNCONFIRMED)
-        await self._apply(CouchShifted(shift_mm))
+        await self._apply(CouchShifted(shift_mm), hold=Fault.COUCH_UNCONFIRMED)
         return f"Couch shift of {change} noted. The images must confirm it."
 
     def _note_readout(self, fraction: Fraction, readout: couch.Readout) -> None:
         fraction.readout = readout
         fraction.journal.note_readout(readout)
 
-    async def _apply(self, command: Command) -> None:
+    async def _apply(self, command: Command, hold: Fault = NO_FAULT) -> None:
         fraction = self._current()
         fraction.active_s = time.monotonic()
-        step = await self._worker.call(partial(fraction.consume, command), fraction.note)
-        if step.event is not command:
+        applied = self._worker.call(partial(fraction.consume, command), fraction.note)
+        if hold:
+            self._frames.hold(hold)
+        if (await applied).event is not command:
             raise Refusal("a software error kept it from being done; see the log")
         log.info("command", command=type(command).__name__)
 

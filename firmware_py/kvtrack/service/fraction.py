@@ -41,7 +41,7 @@ class Fraction:
         self.active_s = time.monotonic()
         self.ended = False
 
-    # On the worker.
+    # As the worker's jobs.
 
     def see(self, frame: Frame, arrived_s: float, io_faults: Fault) -> Step:
         began_s = time.perf_counter()

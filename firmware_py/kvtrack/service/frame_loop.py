@@ -1,7 +1,8 @@
 """Sees that each frame is answered exactly once, and in time.
 
-The worker sends a result that is ready within the budget, which saves waking the loop first. The loop owns the timers
-and sends every other hold, so a stuck kernel delays nothing. One lock, never held across a kernel, orders the two.
+The imager's thread tracks each frame and sends a result that is ready within the budget, so no thread is woken on the
+way. The loop owns the timer and sends every other hold, so a stuck kernel delays nothing. One lock, never held across a
+kernel, orders the two.
 """
 
 import asyncio
@@ -28,6 +29,7 @@ from kvtrack.service.transmitter import Transmitter
 from kvtrack.service.worker import Worker
 
 HOLD_EVERY_S = 0.1
+LOOKS_PER_BUDGET, LEAST_LOOK_S = 2, 0.01
 UNAVAILABLE_STANDS_S = 1.5
 """A driver repeats that its imager is unavailable more often than this."""
 _COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
@@ -42,9 +44,8 @@ class _Pending:
     frame: Frame
     arrived_s: float
     fraction: Fraction
-    deadline: asyncio.TimerHandle | None = None
     overruled: Fault = NO_FAULT
-    """What has gone wrong since the worker took it."""
+    """What has gone wrong since it arrived."""
     answered: bool = False
     age_s: float = 0.0
 
@@ -56,78 +57,35 @@ class FrameLoop:
         self.fraction: Fraction | None = None
         self.after_send: list[Callable[[], None]] = []
         self._sending = threading.RLock()
+        self._noted = threading.Lock()
+        """Taken with each arrival and given back by the loop, so that a stuck loop stops the permits too."""
         self._in_hand: _Pending | None = None
-        self._waiting: _Pending | None = None
-        self._untold = NO_FAULT
         self._cadence = Cadence(budget_s)
-        self._unavailable_until_s = -math.inf
+        self._unavailable_until_s = self._held_s = self._next_look_s = -math.inf
         self._last_cause = ""
         self._stopped = False
-        self._timer: asyncio.Handle = self._loop.call_soon(self._tick)
+        self._timer: asyncio.Handle = self._loop.call_soon(self._look)
+
+    # On the imager's thread.
 
     def arrive(self, arrival: Arrival) -> None:
-        frame, arrived_s = arrival
+        """Returns once the frame has been answered and learned from."""
+        self._noted.acquire()
+        (frame, arrived_s), fraction = arrival, self.fraction
         if isinstance(frame, Frame) and not math.isfinite(sum(frame.exposure.view, frame.exposure.time_s)):
             frame = LostFrame(Fault.MISSING_ANGLE, "the driver gave a time or geometry that is not a number")
-        if isinstance(frame, LostFrame):
-            self._lose(frame, arrived_s)
+        if fraction is None or isinstance(frame, LostFrame):
+            self._worker.on_loop(self._pass_over, frame, arrived_s)
+            self._worker.catch_up()  # or faults would pile up behind a stuck job
             return
-        self._cadence.note(arrived_s, frame.exposure.time_s)
-        self._last_cause, self._unavailable_until_s = "", -math.inf
-        if self.fraction is None:
-            self.hold(NO_FAULT, frame.exposure, arrived_s)
-        else:
-            self._accept(_Pending(frame, arrived_s, self.fraction))
-
-    def interrupt(self, fault: Fault, exposure: Exposure | None = None, arrived_s: float | None = None) -> None:
-        """Sends a hold now, and sees that no frame taken before it can still permit the beam."""
-        self.hold(fault, exposure, arrived_s)
-        # A fault that is already on its way to a stuck worker is not queued again.
-        if self.fraction and fault not in self._untold:
-            self._untold |= fault
-            self._worker.submit(partial(self.fraction.consume, Interrupted(fault)), partial(self._told, self.fraction))
-
-    def hold(self, faults: Fault, exposure: Exposure | None = None, arrived_s: float | None = None) -> None:
-        now_s, fraction = time.monotonic(), self.fraction
-        faults |= fraction.result.faults & _COUCH_FAULTS if fraction else Fault.NO_PLAN
-        standing = self._io_faults(now_s)
-        if now_s < self._unavailable_until_s:
-            standing |= Fault.IMAGER_UNAVAILABLE
-        if self._cadence.silent:
-            standing |= Fault.FRAMES_STOPPED
-        estimate = fraction.result.estimate if fraction else Estimate()
-        result = Result(exposure, state_when_lost(estimate), faults | standing, Hold.FAULT, estimate)
         with self._sending:
-            if self._stopped:
-                return
-            if self._in_hand and not self._in_hand.answered:
-                self._in_hand.overruled |= faults
-            self._transmitter.send(result, arrived_s)
-        self._tidy_up()
+            self._in_hand = pending = _Pending(frame, arrived_s, fraction)
+            if arrived_s + self._budget_s < self._next_look_s:
+                self._worker.on_loop(self._look)
+        self._worker.run_here(partial(self._track, pending), self._finish)
+        self._worker.run_here(fraction.refit, partial(self._told, fraction))
 
-    def stop(self, fault: Fault) -> None:
-        """Sends the last hold."""
-        with self._sending:
-            self.hold(fault)
-            self._stopped = True
-        self._timer.cancel()
-
-    def _accept(self, pending: _Pending) -> None:
-        pending.deadline = self._loop.call_at(pending.arrived_s + self._budget_s, self._miss, pending)
-        pending.fraction.active_s = pending.arrived_s
-        if self._in_hand is None:
-            self._start(pending)
-        else:
-            if self._waiting:  # the newest frame wins
-                self._miss(self._waiting)
-            self._waiting = pending
-
-    def _start(self, pending: _Pending) -> None:
-        self._in_hand, self._untold = pending, NO_FAULT
-        self._worker.submit(partial(self._process, pending), self._finish)
-
-    def _process(self, pending: _Pending) -> Step:
-        """On the worker."""
+    def _track(self, pending: _Pending) -> Step:
         step = pending.fraction.see(pending.frame, pending.arrived_s, self._io_faults(pending.arrived_s))
         with self._sending:
             now_s = time.monotonic()
@@ -142,19 +100,54 @@ class FrameLoop:
                 pending.answered = True
         return step
 
+    # On the loop.
+
+    def hold(self, faults: Fault, exposure: Exposure | None = None, arrived_s: float | None = None) -> None:
+        """Sends a hold now, and sees that the frame in hand cannot permit the beam.
+
+        The pipeline's job must be queued first, or a frame could slip in between the two.
+        """
+        now_s, fraction = time.monotonic(), self.fraction
+        faults |= fraction.result.faults & _COUCH_FAULTS if fraction else Fault.NO_PLAN
+        standing = self._io_faults(now_s)
+        if now_s < self._unavailable_until_s:
+            standing |= Fault.IMAGER_UNAVAILABLE
+        if self._cadence.silent:
+            standing |= self._why_silent()
+        estimate = fraction.result.estimate if fraction else Estimate()
+        result = Result(exposure, state_when_lost(estimate), faults | standing, Hold.FAULT, estimate)
+        with self._sending:
+            if self._stopped:
+                return
+            if self._in_hand and not self._in_hand.answered:
+                self._in_hand.overruled |= faults
+            self._transmitter.send(result, arrived_s)
+        self._held_s = now_s
+        self._tidy_up()
+
+    def stop(self, fault: Fault) -> None:
+        """Sends the last hold."""
+        with self._sending:
+            self.hold(fault)
+            self._stopped = True
+        self._timer.cancel()
+
+    def _interrupt(self, fault: Fault, exposure: Exposure | None = None, arrived_s: float | None = None) -> None:
+        if self.fraction:
+            self._worker.submit(partial(self.fraction.consume, Interrupted(fault)), partial(self._told, self.fraction))
+        self.hold(fault, exposure, arrived_s)
+
     def _finish(self, step: Step) -> None:
         pending = self._in_hand
-        assert pending is not None and pending.deadline is not None
-        pending.deadline.cancel()
+        assert pending is not None
+        self._note_frame(pending.frame, pending.arrived_s)
         self._miss(pending)  # if it was late, and the loop itself was kept from its timer
-        fraction = pending.fraction
-        self._worker.submit(fraction.refit, partial(self._told, fraction))
-        fraction.note(step, pending.frame, pending.overruled, pending.age_s)
-        self._in_hand, waiting, self._waiting = None, self._waiting, None
-        if waiting and not waiting.answered:
-            self._start(waiting)
-        else:
-            self._tidy_up()
+        pending.fraction.active_s = pending.arrived_s
+        pending.fraction.note(step, pending.frame, pending.overruled, pending.age_s)
+        self._in_hand = None
+        self._noted.release()
+        self._set_timer()
+        self._tidy_up()
 
     def _miss(self, pending: _Pending) -> None:
         with self._sending:
@@ -162,14 +155,26 @@ class FrameLoop:
                 return
             pending.answered = True
             pending.overruled |= Fault.MISSED_DEADLINE
-        self.interrupt(Fault.MISSED_DEADLINE, pending.frame.exposure, pending.arrived_s)
+        self._interrupt(Fault.MISSED_DEADLINE, pending.frame.exposure, pending.arrived_s)
 
     def _told(self, fraction: Fraction, step: Step) -> None:
         fraction.note(step)
-        if isinstance(step.event, Interrupted):
-            self._untold &= ~step.event.fault
-            if step.event.fault is Fault.INTERNAL_ERROR and not fraction.ended:
-                self.hold(Fault.INTERNAL_ERROR)
+        if step.event == Interrupted(Fault.INTERNAL_ERROR) and not fraction.ended:
+            self.hold(Fault.INTERNAL_ERROR)
+
+    def _pass_over(self, frame: Frame | LostFrame, arrived_s: float) -> None:
+        """Answers a frame that cannot be tracked, or has no plan to be tracked against."""
+        if isinstance(frame, LostFrame):
+            self._lose(frame, arrived_s)
+        else:
+            self._note_frame(frame, arrived_s)
+            self.hold(Fault.NO_PLAN, frame.exposure, arrived_s)
+        self._noted.release()
+        self._set_timer()
+
+    def _note_frame(self, frame: Frame, arrived_s: float) -> None:
+        self._cadence.note(arrived_s, frame.exposure.time_s)
+        self._last_cause, self._unavailable_until_s = "", -math.inf
 
     def _lose(self, lost: LostFrame, arrived_s: float) -> None:
         if lost.cause != self._last_cause:
@@ -177,25 +182,49 @@ class FrameLoop:
             log.warning("frame lost", faults=fault_names(lost.fault), cause=without_patient_id(lost.cause))
         if lost.fault is not Fault.IMAGER_UNAVAILABLE:
             self._cadence.note(arrived_s)
-            self.interrupt(lost.fault, None, arrived_s)
+            self._interrupt(lost.fault, None, arrived_s)
             return
         if arrived_s > self._unavailable_until_s:
-            self.interrupt(lost.fault)
+            self._interrupt(lost.fault)
         self._unavailable_until_s = arrived_s + UNAVAILABLE_STANDS_S
 
-    def _tick(self) -> None:
-        """One timer that looks for itself, rather than one set for each frame, which would delay that frame."""
-        now_s = time.monotonic()
-        silent_from_s = self._cadence.silent_from_s()
-        if now_s < silent_from_s:
-            self._timer = self._loop.call_at(min(silent_from_s, now_s + HOLD_EVERY_S), self._tick)
-            return
-        self._timer = self._loop.call_at(now_s + HOLD_EVERY_S, self._tick)
-        if self._cadence.silent:
-            self.hold(Fault.FRAMES_STOPPED)
-        else:
-            self._cadence.fall_silent()
-            self.interrupt(Fault.FRAMES_STOPPED)
+    def _look(self) -> None:
+        """Looks for a missed deadline and for silence."""
+        pending = self._unanswered()
+        if time.monotonic() >= self._hold_due_s(pending):
+            if pending:
+                self._miss(pending)
+            elif self._cadence.silent:
+                self.hold(self._why_silent())
+            else:
+                self._cadence.fall_silent()
+                self._interrupt(self._why_silent())
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        """Setting a timer would delay a frame, so while frames flow the next look comes before any new deadline."""
+        with self._sending:
+            self._next_look_s = self._hold_due_s(self._unanswered())
+            if not self._cadence.silent:
+                soon_s = time.monotonic() + max(self._budget_s / LOOKS_PER_BUDGET, LEAST_LOOK_S)
+                self._next_look_s = min(self._next_look_s, soon_s)
+        self._timer.cancel()
+        if not self._stopped:
+            self._timer = self._loop.call_at(self._next_look_s, self._look)
+
+    def _unanswered(self) -> _Pending | None:
+        pending = self._in_hand
+        return pending if pending and not pending.answered else None
+
+    def _hold_due_s(self, unanswered: _Pending | None) -> float:
+        if unanswered:
+            return unanswered.arrived_s + self._budget_s
+        return self._held_s + HOLD_EVERY_S if self._cadence.silent else self._cadence.silent_from_s()
+
+    def _why_silent(self) -> Fault:
+        """A stuck kernel keeps the imager's thread from bringing frames."""
+        stuck = self.fraction and self._worker.busy_s() > self._budget_s
+        return Fault.MISSED_DEADLINE if stuck else Fault.FRAMES_STOPPED
 
     def _io_faults(self, now_s: float) -> Fault:
         faults = Fault.OUTPUT_FAILED if now_s < self._transmitter.failed_until_s else NO_FAULT

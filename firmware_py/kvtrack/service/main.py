@@ -5,6 +5,7 @@ import contextlib
 import secrets
 import signal
 import tempfile
+import threading
 import time
 from collections.abc import Coroutine, Sequence
 from typing import Any
@@ -46,6 +47,7 @@ class Service:
         self.ready = asyncio.Event()
         self._outcome: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self._tasks: list[asyncio.Task[None]] = []
+        self._stopping = threading.Event()
 
     async def run(self, plan: Plan | None) -> int:
         """Returns the exit status."""
@@ -54,6 +56,7 @@ class Service:
         error = await self._outcome
         self.frames.stop(Fault.INTERNAL_ERROR if error else Fault.SHUTTING_DOWN)
         systemd.notify("STOPPING=1")
+        self._stopping.set()
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
@@ -99,7 +102,8 @@ class Service:
         with contextlib.closing(await control.serve(self._listener)):
             self._spawn(self.desk.expire_idle())
             self._spawn(systemd.feed_watchdog(self._worker.busy_s))
-            self._spawn(self._take_frames())
+            # A daemon, because a thread stuck on a dead share must not keep the process from ending.
+            threading.Thread(target=self._take_frames, name="imager", daemon=True).start()
             self.ready.set()
             await asyncio.Event().wait()
 
@@ -110,17 +114,19 @@ class Service:
         self._source.warm_up()
         return True
 
-    async def _take_frames(self) -> None:
-        while True:
+    def _take_frames(self) -> None:
+        while not self._stopping.is_set():
             try:
-                async for arrival in self._source.frames():
-                    self.frames.arrive(arrival)
-            except InputError:
-                raise
+                self._source.run(self.frames.arrive, self._stopping)
+            except InputError as error:
+                self._worker.on_loop(self.stop, error)
+                return
             except Exception as error:  # a site's own driver may raise anything
                 log.error("imager failed", **describe(error))
-            self.frames.arrive(Arrival(LostFrame(Fault.IMAGER_UNAVAILABLE, "the driver stopped"), time.monotonic()))
-            await asyncio.sleep(RETRY_IMAGER_S)
+            if not self._stopping.is_set():
+                stopped = LostFrame(Fault.IMAGER_UNAVAILABLE, "the driver stopped")
+                self.frames.arrive(Arrival(stopped, time.monotonic()))
+            self._stopping.wait(RETRY_IMAGER_S)
 
 
 def _check_writable(site: SiteConfig) -> None:

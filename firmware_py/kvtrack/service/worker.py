@@ -1,9 +1,11 @@
-"""The one thread that runs the core. asyncio cannot interrupt a kernel, so the loop must never call one."""
+"""Runs the core, one job at a time and never on the loop: asyncio cannot interrupt a kernel."""
 
 import asyncio
+import contextlib
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,21 +13,29 @@ Outcome = TypeVar("Outcome")
 
 
 class Worker:
-    """Runs jobs in the order given, and hands each outcome back on the loop in the same order."""
+    """Runs jobs in the order given, and hands each outcome back on the loop in the same order.
+
+    A thread that can afford to wait runs its own job, since waking another takes as long as finding a marker.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Callable[[Any], None]] | None] = queue.SimpleQueue()
+        self._jobs: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
+        self._turn = threading.Lock()
+        self._wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._busy_since_s: float | None = None
         # A daemon, so that a stuck kernel cannot keep the process from ending.
         threading.Thread(target=self._run, name="worker", daemon=True).start()
 
     def submit(self, job: Callable[[], Outcome], done: Callable[[Outcome], None]) -> None:
         """`done` is skipped for a job that returns None."""
-        self._jobs.put((job, done))
+        self._jobs.append((job, done))
+        self._wanted.put(True)
 
-    async def call(self, job: Callable[[], Outcome], done: Callable[[Outcome], None] = lambda _: None) -> Outcome:
-        """Like `submit`, and waits for the outcome, which must not be None."""
+    def call(
+        self, job: Callable[[], Outcome], done: Callable[[Outcome], None] = lambda _: None
+    ) -> asyncio.Future[Outcome]:
+        """Like `submit`, and gives the outcome, which must not be None."""
         future: asyncio.Future[Outcome] = self._loop.create_future()
 
         def finish(outcome: Outcome) -> None:
@@ -34,7 +44,30 @@ class Worker:
                 future.set_result(outcome)
 
         self.submit(job, finish)
-        return await future
+        return future
+
+    def run_here(self, job: Callable[[], Outcome], done: Callable[[Outcome], None]) -> None:
+        """Like `submit`, but returns only once the job has run. Not for the loop."""
+        self._jobs.append((job, done))
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Returns once every job given so far has run. Not for the loop."""
+        with self._turn:
+            while self._jobs:
+                job, done = self._jobs.popleft()
+                self._busy_since_s = time.monotonic()
+                try:
+                    outcome = job()
+                except Exception as error:  # jobs mend what they can; the rest ends the service, which holds the beam
+                    outcome, done = error, _raise
+                self._busy_since_s = None
+                if outcome is not None:
+                    self.on_loop(done, outcome)
+
+    def on_loop(self, callback: Callable[..., None], *arguments: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(callback, *arguments)
 
     def busy_s(self) -> float:
         """How long the current job has taken so far."""
@@ -42,22 +75,11 @@ class Worker:
         return 0.0 if since_s is None else time.monotonic() - since_s
 
     def stop(self) -> None:
-        self._jobs.put(None)
+        self._wanted.put(False)
 
     def _run(self) -> None:
-        while (next_job := self._jobs.get()) is not None:
-            job, done = next_job
-            self._busy_since_s = time.monotonic()
-            try:
-                outcome = job()
-            except Exception as error:  # jobs mend what they can; the rest ends the service, which holds the beam
-                outcome, done = error, _raise
-            self._busy_since_s = None
-            if outcome is not None:
-                try:
-                    self._loop.call_soon_threadsafe(done, outcome)
-                except RuntimeError:  # the loop has closed
-                    return
+        while self._wanted.get():
+            self.catch_up()
 
 
 def _raise(error: Exception) -> None:

@@ -62,9 +62,8 @@ async def _in_turn(workload: Workload, folder: Path) -> list[Figure]:
                     matching_s.append(peers.match_templates_s(frame, true_uv_mm))
                     whole_peer_s.append(matching_s[-1] + refit.time_s())
                 if first == "service":
-                    began_s = time.monotonic()
                     await service.show(frame)
-                    to_send_s += [service.sent_s - began_s] * tracking
+                    to_send_s += [service.took_s] * tracking
                 began_s = time.perf_counter()
                 sightings = bare.find(frame)
                 find_s += [time.perf_counter() - began_s] * (tracking and first == "marker stage")
