@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from kvtrack.errors import InputError
+from kvtrack.errors import InputError, Source
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.motion.settings import MotionSettings
 from kvtrack.plan import Plan
@@ -32,17 +32,17 @@ class CoreSettings(Settings):
     def load_plan(self, path: Path) -> Plan:
         return self.check_plan(load(Plan, path), path)
 
-    def check_plan(self, plan: Plan, path: Path) -> Plan:
+    def check_plan(self, plan: Plan, source: Source) -> Plan:
         """The plan, if its gate can ever permit the beam with these settings."""
         gate = self.gate_for(plan)
-        self.check_gate(gate, path)
+        self.check_gate(gate, source)
         if gate.rotation_deg and len(plan.markers) < 3:
-            raise InputError(path, "the gate limits rotation, which needs three or more markers")
+            raise InputError(source, "the gate limits rotation, which needs three or more markers")
         return plan
 
-    def check_gate(self, gate: GateSettings, path: Path) -> None:
+    def check_gate(self, gate: GateSettings, source: Source) -> None:
         if gate.judge == "predicted" and not self.motion.predict_ms:
-            raise InputError(path, "the gate judges the predicted position, but motion.predict_ms is 0")
+            raise InputError(source, "the gate judges the predicted position, but motion.predict_ms is 0")
 
 
 class RecordSettings(Settings):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_ori
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
-from kvtrack.errors import InputError
+from kvtrack.errors import InputError, Source
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 16
@@ -127,24 +127,24 @@ def read_yaml(path: Path) -> Any:
     return parse_yaml(content, path)
 
 
-def parse_yaml(content: bytes, path: Path) -> Any:
+def parse_yaml(content: bytes, source: Source) -> Any:
     if len(content) > MAX_FILE_BYTES:
-        raise InputError(path, f"larger than {MAX_FILE_BYTES // 1024} KiB")
+        raise InputError(source, f"larger than {MAX_FILE_BYTES // 1024} KiB")
     try:
         return yaml.load(content, _StrictLoader)
     except yaml.MarkedYAMLError as error:
         # PyYAML's own message quotes the line, which may hold a patient's name.
         line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = "a tab; use spaces" if "'\\t'" in str(error.problem) else error.problem or "not YAML"
-        raise InputError(path, cause, line) from None
+        raise InputError(source, cause, line) from None
     except (yaml.YAMLError, ValueError):
-        raise InputError(path, "not YAML text in UTF-8 or UTF-16") from None
+        raise InputError(source, "not YAML text in UTF-8 or UTF-16") from None
 
 
-def validate(model: type[Model], content: Any, source: Path, under: str = "") -> Model:
+def validate(model: type[Model], content: Any, source: Source, under: str = "") -> Model:
     """`content`, found at the key `under` of the file `source`, as a `model`. Errors name the key, never the value."""
     try:
-        return model.model_validate(content, context={"folder": source.absolute().parent})
+        return model.model_validate(content, context={"folder": Path(source).absolute().parent})
     except ValidationError as error:
         problems = error.errors()
         # A misspelt key also shows as a missing one; the misspelling is the cause.

@@ -47,7 +47,7 @@ class BallSightings(NamedTuple):
 def find_ball(folders: list[Path], imager: FolderSettings, diameter_mm: float) -> BallSightings:
     """The search starts at the isocentre whatever shift was made, so that a wrong sign is measured and not missed."""
     ball = {"position_mm": (0, 0, 0), "shape": "sphere", "diameter_mm": diameter_mm}
-    plan = Plan(markers=[validate(Marker, ball, Path("--ball-mm"))])
+    plan = Plan(markers=[validate(Marker, ball, "--ball-mm")])
     views: list[View] = []
     uv_mm, directions, frames, flipped_frames, couch_mm = [], [], 0, 0, None
     for folder in folders:

@@ -39,7 +39,7 @@ def import_plan(sources: list[Path], out: Path, request: Request) -> str:
 def _import(sources: list[Path], out: Path, request: Request) -> str:
     if out.exists():
         raise InputError(out, "already exists; choose another name or remove it")
-    marker = validate(Marker, {"position_mm": (0, 0, 0), **request.marker}, Path("the marker options"))
+    marker = validate(Marker, {"position_mm": (0, 0, 0), **request.marker}, "the marker options")
     planned = _read(sources, request, max(marker.diameter_mm, marker.length_mm or 0.0))
     position = _patient_position(planned, request, sources[0])
     positions_mm = [[round(x, 2) + 0.0 for x in point] for point in planned.room_positions_mm(position)]

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -47,9 +46,9 @@ def check_shift_is_telling(shift_mm: Vector) -> None:
     sizes_mm = np.sort(np.abs(shift_mm))
     if not (sizes_mm[0] >= MIN_MOVE_MM and np.diff(sizes_mm).min() >= MIN_DIFFERENCE_MM):
         needs = f"at least {MIN_MOVE_MM:g} mm along each axis, with sizes at least {MIN_DIFFERENCE_MM:g} mm apart"
-        raise InputError(Path("--moved-mm"), f"move {needs}, such as 5 15 10")
+        raise InputError("--moved-mm", f"move {needs}, such as 5 15 10")
     if np.linalg.norm(sizes_mm) > MAX_SHIFT_MM:
-        raise InputError(Path("--moved-mm"), f"move no more than {MAX_SHIFT_MM:g} mm in all, such as 5 15 10")
+        raise InputError("--moved-mm", f"move no more than {MAX_SHIFT_MM:g} mm in all, such as 5 15 10")
 
 
 def prove_shift(ball: BallSightings, stated_mm: Vector, couch_before_mm: Vector | None, flips: bool) -> ShiftProof:
