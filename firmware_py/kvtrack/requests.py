@@ -19,18 +19,23 @@ Centimetres = Annotated[Number, Field(ge=-1000, le=1000)]
 Pixel = Annotated[Number, Field(ge=0, le=16384)]
 
 
-class Plain(Settings):
+class _Addressed(Settings):
+    record: str | None = None
+    """The open or interrupted fraction that a command is meant for, or "" for none. It is refused for any other."""
+
+
+class Plain(_Addressed):
     """`watch` is answered with a status, and the frame's picture, after every send until the caller hangs up."""
 
     command: Literal["status", "watch", "resume", "end", "continue"]
 
 
-class LoadPlan(Settings):
+class LoadPlan(_Addressed):
     command: Literal["load-plan"]
     plan: Plan
 
 
-class MoveCouch(Settings):
+class MoveCouch(_Addressed):
     command: Literal["couch"]
     vrt_cm: Centimetres
     lng_cm: Centimetres
@@ -41,12 +46,12 @@ class MoveCouch(Settings):
     """The position replaces the one known, and no shift has been made."""
 
 
-class ExcludeMarker(Settings):
+class ExcludeMarker(_Addressed):
     command: Literal["exclude-marker"]
     marker: Annotated[Whole, Field(ge=1, le=MAX_MARKERS)]
 
 
-class Relock(Settings):
+class Relock(_Addressed):
     command: Literal["relock"]
     pixels: dict[MarkerNumber, tuple[Pixel, Pixel]] = Field(default_factory=dict)
 

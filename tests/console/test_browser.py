@@ -277,6 +277,25 @@ def test_traces_survive_a_reload_and_nothing_carries_to_the_next_patient(rig, pe
     assert "the fraction has changed" in page.inner_text("#outcome")
 
 
+def test_what_was_said_of_one_fraction_goes_with_it(rig, permitted):
+    permitted.page.click("#end")
+    permitted.confirm("The beam is held")
+    rig.ask("load-plan", plan=plan(label="Next"))
+    permitted.shows("#label", "Next")
+    assert permitted.page.inner_text("#outcome") == ""
+
+
+def test_a_command_that_another_plan_overtakes_is_refused(rig, permitted):
+    def overtake(route):
+        rig.ask("load-plan", plan=plan(label="Next"))
+        route.continue_()
+
+    permitted.page.route("**/api/command", overtake)
+    permitted.page.click("#end")
+    permitted.confirm("Refused: the fraction has changed")
+    assert rig.ask("status")["fraction"]["label"] == "Next"
+
+
 def test_old_data_never_shows_permitted(rig, permitted):
     page = permitted.page
     for process in (rig.process, permitted.console):

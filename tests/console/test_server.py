@@ -81,8 +81,8 @@ class Client:
             after_s = news.get("at_s", 0)
         raise TimeoutError(news)
 
-    def command(self, request, subject="first", late_s=0, **headers):
-        body = {"request": request, "subject": subject, "seen_s": time.monotonic() - late_s}
+    def command(self, request, record="first", late_s=0, **headers):
+        body = {"request": request and request | {"record": record}, "seen_s": time.monotonic() - late_s}
         return self.ask("/api/command", body, **headers)[:2]
 
 
@@ -171,14 +171,12 @@ def test_a_command_reaches_the_service_and_its_refusal_the_page(client, service)
     assert client.command(relock) == (200, '{"done": "Done."}')
     service.reply = {"refused": "the target is outside the gate"}
     assert client.command({"command": "resume"}) == (409, "Refused: the target is outside the gate.")
-    assert service.commands == [relock, {"command": "resume"}]
+    assert service.commands == [relock | {"record": "first"}, {"command": "resume", "record": "first"}]
 
 
-def test_a_command_for_an_earlier_patient_or_one_held_up_is_dropped(client, service):
+def test_a_command_that_was_held_up_or_names_no_fraction_is_dropped(client, service):
     assert "out of date" in client.command({"command": "resume"}, late_s=4)[1]
-    service.update = lambda: update("second")
-    assert "the fraction has changed" in client.command({"command": "resume"}, "first")[1]
-    assert "the fraction has changed" in client.command({"command": "resume"}, "")[1]
+    assert "which fraction" in client.command({"command": "resume"}, None)[1]
     assert not service.commands
 
 

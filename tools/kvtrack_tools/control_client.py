@@ -20,7 +20,7 @@ def socket_path(site_file: Path) -> Path:
 
 
 def call(path: Path, request: dict[str, Any]) -> dict[str, Any]:
-    """The service's reply: a status, {"done": words} or {"refused": words}."""
+    """The service's reply: a status, {"done": words, "record": the one now open} or {"refused": words}."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(REPLY_WAIT_S)
         try:
@@ -35,3 +35,8 @@ def call(path: Path, request: dict[str, Any]) -> dict[str, Any]:
             raise InputError(path, "only the service's owner and group may control it") from None
         except (OSError, ValueError):
             raise InputError(path, "the service did not answer; it may be starting or stuck") from None
+
+
+def wait_until_attentive(path: Path) -> None:
+    """Before a command. One left with a starting or stuck service would be done after its sender had given up."""
+    call(path, {"command": "status"})

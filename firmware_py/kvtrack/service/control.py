@@ -84,13 +84,13 @@ class ControlServer:
             content = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_WAIT_S))
         except (ValueError, RecursionError, TimeoutError):
             raise Refusal(f"expected one line of JSON, of at most {MAX_REQUEST_BYTES // 1024} KiB") from None
-        request = validate(Request, content, Path("the request")).root
+        request = validate(Request, content, "the request").root
         if request.command == "watch":
             self._watchers.add(writer)
             await reader.read(1)
         if request.command in ("status", "watch"):
             return status(self._desk, self._transmitter.last)
-        return {"done": await self._desk.do(request)}
+        return {"done": await self._desk.do(request), "record": self._desk.record}
 
 
 def _line(fields: dict[str, Any]) -> bytes:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from functools import partial
-from pathlib import Path
 
 import structlog
 
@@ -18,7 +17,7 @@ from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.result import Hold
 from kvtrack.service.fraction import Fraction
 from kvtrack.service.frame_loop import FrameLoop
-from kvtrack.service.journal import Journal, Unfinished
+from kvtrack.service.journal import Journal, Unfinished, mark_ended
 from kvtrack.service.recorder import Recorder
 from kvtrack.service.worker import Worker
 
@@ -43,11 +42,20 @@ class Desk:
     def fraction(self) -> Fraction | None:
         return self._frames.fraction
 
+    @property
+    def record(self) -> str:
+        """Of the fraction that a command would act on, open or interrupted; empty if there is none."""
+        if self.fraction:
+            return self.fraction.journal.name
+        return self.unfinished.name if self.unfinished else ""
+
     async def do(self, request: requests.AnyRequest) -> str:
         """Carries out a request and says what was done."""
         if self._worker.busy_s() > STUCK_S:
             raise Refusal("the tracker is not responding; the beam is held")
         async with self._one_at_a_time:
+            if request.record not in (None, self.record):
+                raise Refusal("the fraction has changed since this was asked")
             match request:
                 case requests.LoadPlan(plan=plan):
                     await self.begin(plan)
@@ -64,13 +72,12 @@ class Desk:
                 case requests.Plain(command="continue"):
                     return await self._continue()
                 case _:
-                    self.end("ended by the operator")
-                    return "No plan is loaded now. The beam is held."
+                    return await self._end()
 
     async def begin(self, plan: Plan, continues: Unfinished | None = None, restarted: bool = False) -> Fraction:
         """A new pipeline, so that nothing learned carries over from the last patient."""
         try:
-            self.site.check_plan(plan, Path("the plan"))
+            self.site.check_plan(plan, "the plan")
         except InputError as error:
             raise Refusal(str(error)) from None
         self.end("another plan was loaded")
@@ -99,6 +106,15 @@ class Desk:
                 self.end("idle")
             if self.unfinished and time.time() - self.unfinished.stopped_at > expiry_s:
                 self.unfinished = None
+
+    async def _end(self) -> str:
+        if self.unfinished:
+            try:
+                await asyncio.to_thread(mark_ended, self.site.record.directory / self.unfinished.name)
+            except OSError as error:
+                raise Refusal(f"its record cannot be marked as ended ({error.strerror})") from None
+        self.end("ended by the operator")
+        return "No plan is loaded now. The beam is held."
 
     async def _continue(self) -> str:
         unfinished = self.unfinished

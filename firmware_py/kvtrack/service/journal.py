@@ -1,5 +1,6 @@
 """What goes into one fraction's record, and finding the record that a crash cut short."""
 
+import contextlib
 import io
 import os
 import secrets
@@ -23,9 +24,11 @@ from kvtrack.frame import Frame
 from kvtrack.geometry import Vector
 from kvtrack.plan import Plan
 from kvtrack.ports import Run
+from kvtrack.service.logs import describe
 from kvtrack.service.recorder import Append, Appends, Recorder
 
 SOFTWARE = version("kvtrack")
+_ENDED = "ended"
 _TAIL_BYTES = 256
 
 log = structlog.get_logger()
@@ -132,16 +135,30 @@ def find_unfinished(directory: Path, expiry_s: float) -> Unfinished | None:
     """The latest fraction, if it has no end and is recent enough for its patient to be on the couch still."""
     journals = [(path.stat().st_mtime, path) for path in directory.glob(f"*/{record.JOURNAL}")]
     stopped_at, path = max(journals, default=(0.0, directory))
-    if time.time() - stopped_at > expiry_s or _has_end(path):
-        return None
     try:
-        return _unfinished(record.Record(path), stopped_at)
+        if time.time() - stopped_at <= expiry_s and not _has_end(path):
+            return _unfinished(record.Record(path), stopped_at)
     except InputError as error:
         log.warning("the last record cannot be continued", cause=str(error))
-        return None
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        log.warning("the last record cannot be continued", **describe(error))
+    return None
+
+
+def mark_ended(folder: Path) -> None:
+    """For an interrupted fraction. A file of its own, because the journal may stop in the middle of a line."""
+    with contextlib.suppress(FileNotFoundError):  # a record that was removed is not offered again either
+        (folder / _ENDED).touch(0o640)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _has_end(path: Path) -> bool:
+    if path.with_name(_ENDED).exists():
+        return True
     with path.open("rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
         return b'\n{"type":"end"' in file.read()

@@ -10,9 +10,12 @@ command = typer.Typer(help="Operate a running service through a day of patients.
 
 
 def _ask(site: Path, request: dict[str, Any]) -> dict[str, Any]:
-    from kvtrack_tools.control_client import call, socket_path
+    from kvtrack_tools.control_client import call, socket_path, wait_until_attentive
 
-    reply = call(socket_path(site), request)
+    path = socket_path(site)
+    if request["command"] != "status":
+        wait_until_attentive(path)
+    reply = call(path, request)
     if "refused" in reply:
         raise InputError(f"{request['command']} refused", reply["refused"])
     return reply

@@ -4,7 +4,6 @@ import asyncio
 import json
 import time
 from pathlib import Path
-from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -14,8 +13,7 @@ from kvtrack.plan import Plan
 from kvtrack.requests import Request
 from kvtrack.settings import MAX_FILE_BYTES, Model, Number, Settings, parse_yaml, validate
 from kvtrack_tools.console.board import Board
-from kvtrack_tools.console.view import subject
-from kvtrack_tools.control_client import call
+from kvtrack_tools.control_client import call, wait_until_attentive
 
 NEWS_WAIT_S = 0.25
 MAX_PAGES = 32
@@ -29,8 +27,7 @@ class Watch(Settings):
 
 class Command(Settings):
     request: Request
-    subject: str
-    """The record that the page showed when the operator began the action."""
+    """Its `record` is the one that the page showed when the operator began the action."""
     seen_s: Number
     """The time of the page's latest update when the operator confirmed it."""
 
@@ -59,7 +56,7 @@ class Api:
 
     async def read_plan(self, request: web.Request) -> web.Response:
         """Loads nothing: the operator first sees whose plan it is. The file's name, maybe a patient's, is not sent."""
-        source, content = Path("The plan file"), await request.read()
+        source, content = "The plan file", await request.read()
         plan = validate(Plan, await asyncio.to_thread(parse_yaml, content, source), source)
         return web.json_response(plan.model_dump(mode="json"))
 
@@ -67,18 +64,16 @@ class Api:
         command = await _read(Command, request)
         if command.request.root.command in ("status", "watch"):
             raise InputError("The request", "not an operator's command")
+        if command.request.root.record is None:
+            raise InputError("The request", "does not say which fraction it is meant for")
         async with self._one_at_a_time:
-            if subject(await self._ask({"command": "status"})) != command.subject:
-                raise web.HTTPConflict(text="Not done: the fraction has changed since this page showed it.")
+            await asyncio.to_thread(wait_until_attentive, self._socket_path)
             if abs(time.monotonic() - command.seen_s) > COMMAND_LIFE_S:
                 raise web.HTTPConflict(text="Not done: this page's data was out of date. Check it and try again.")
-            return web.json_response(await self._ask(command.request.model_dump(mode="json")))
-
-    async def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        reply = await asyncio.to_thread(call, self._socket_path, request)
+            reply = await asyncio.to_thread(call, self._socket_path, command.request.model_dump(mode="json"))
         if "refused" in reply:
             raise web.HTTPConflict(text=f"Refused: {reply['refused']}.")
-        return reply
+        return web.json_response(reply)
 
 
 async def _read(model: type[Model], request: web.Request) -> Model:
@@ -86,7 +81,7 @@ async def _read(model: type[Model], request: web.Request) -> Model:
         content = json.loads(await request.read())
     except (ValueError, RecursionError):
         raise InputError("The request", "not JSON") from None
-    return validate(model, content, Path("The request"))
+    return validate(model, content, "The request")
 
 
 @web.middleware

@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from kvtrack_tools.console.picture import Picture
-from kvtrack_tools.console.view import subject, view
+from kvtrack_tools.console.view import view
 
 TRACE_S = 60.0
 MOST_SAMPLES = 6000
@@ -38,7 +38,7 @@ class Board:
 
     def post(self, status: dict[str, Any], at_s: float) -> None:
         shown = view(status)
-        if self._view is None or subject(status) != self._view["subject"]:
+        if self._view is None or shown["subject"] != self._view["subject"]:
             self._samples.clear()
             self._picture, self._most_arc_deg = None, 0.0
         self._view, self.trouble = shown, ""

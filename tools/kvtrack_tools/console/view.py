@@ -4,21 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
+from kvtrack.tables import AXES
 
-AXES = ("lr", "si", "ap")
 # With no plan nothing else matters, and frames usually stop because of something else.
 _FAULT_RANK = {"no_plan": -1, "frames_stopped": 1}
 
 
-def subject(status: dict[str, Any]) -> str:
-    """Whom a command would act on: the record of the open or the interrupted fraction, if any."""
-    if status["fraction"]:
-        return str(status["fraction"]["record"])
-    return f"interrupted {status['interrupted']['record']}" if status["interrupted"] else ""
-
-
 def view(status: dict[str, Any]) -> dict[str, Any]:
     fraction, interrupted = status["fraction"], status["interrupted"]
+    record = (fraction or interrupted or {"record": ""})["record"]
     # Between one plan and the next, the last message sent can still be about the patient before.
     permitted = fraction and status["beam"] == "permitted"
     causes = sorted(
@@ -27,7 +21,8 @@ def view(status: dict[str, Any]) -> dict[str, Any]:
     )
     return {
         **{name: status[name] for name in ("mode", "simulated", "state", "latency_ms", "budget_ms")},
-        "subject": subject(status),
+        "record": record,
+        "subject": f"interrupted {record}" if interrupted else record,  # traces and dialogs last while this does
         "beam": ("grace" if status["in_grace"] else "permitted") if permitted else "held",
         "causes": [{"name": name, **advice} for name, advice in causes],
         **_target(status),

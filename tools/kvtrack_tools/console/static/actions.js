@@ -10,18 +10,19 @@ const COUCH_AXES = ["vrt_cm", "lng_cm", "lat_cm"];
 
 const [dialog, form] = [byId("dialog"), byId("form")];
 let state = { view: null };
-/** The open dialog's `subject` and `request`, which makes the request from the form. */
+/** The open dialog's `record` and `request`, which makes the request from the form. */
 let asking = null;
 /** While re-locking, the markers still to be clicked. */
 let toClick = null;
 let sending = false;
-let wiping;
+/** What came of the last action. One that was done has a `record`, and is true only while the page shows that. */
+let outcome = null;
 
 export function offerActions(next) {
   const changed = state.view && next.view.subject !== state.view.subject;
   state = next;
   if (changed) {
-    if (!sending && (dialog.open || toClick)) report("Cancelled: the fraction has changed.", true);
+    if (!sending && (dialog.open || toClick)) report("Cancelled: the fraction has changed.");
     dialog.close();
     stopRelocking();
   }
@@ -42,6 +43,7 @@ export function offerActions(next) {
   byId("continue").hidden = !interrupted;
   byId("resume").classList.toggle("primary", state.view?.causes[0]?.name === "awaiting_resume");
   showRelocking();
+  showOutcome();
 }
 
 function markersInUse() {
@@ -49,34 +51,41 @@ function markersInUse() {
   return [...scores.keys()].filter((marker) => !excluded.includes(marker + 1));
 }
 
-function report(words, refused) {
-  write("outcome", words);
-  clearTimeout(wiping);
-  wiping = setTimeout(write, OUTCOME_STAYS_MS, "outcome", "");
+function report(words, record) {
+  outcome = { words, record, until: performance.now() + OUTCOME_STAYS_MS };
+  showOutcome();
+}
+
+function showOutcome() {
+  const refused = outcome?.record === undefined;
+  const stands = performance.now() < outcome?.until && (refused || (state.live && outcome.record === state.view.record));
+  write("outcome", stands ? outcome.words : "");
   byId("outcome").classList.toggle("refused", refused);
 }
 
 const inPlainWords = (error) =>
   error instanceof Refused ? error.message : "The console did not answer. Check whether it was done before trying again.";
 
-async function send(request, subject) {
+async function send(request, record) {
   sending = true;
   offerActions(state);
   try {
-    report((await post("command", { request, subject, seen_s: state.at_s }, COMMAND_WAIT_MS)).done, false);
+    const reply = await post("command", { request: { ...request, record }, seen_s: state.at_s }, COMMAND_WAIT_MS);
+    report(reply.done, reply.record);
     dialog.close();
   } catch (error) {
-    report(inPlainWords(error), true);
+    report(inPlainWords(error));
     write("refusal", inPlainWords(error));
   }
   sending = false;
 }
 
 function ask({ question, whom = state.view.fraction, detail, verb, fields, request }) {
-  asking = { subject: state.view.subject, request };
+  asking = { record: state.view.record, request };
+  outcome = null;
   form.reset();
   for (const set of form.querySelectorAll("fieldset")) set.hidden = set.disabled = set.id !== fields;
-  const words = { question, whom: labelOf(whom), detail, confirm: verb, refusal: "", outcome: "" };
+  const words = { question, whom: labelOf(whom), detail, confirm: verb, refusal: "" };
   for (const [id, text] of Object.entries(words)) write(id, text);
   dialog.showModal();
 }
@@ -84,7 +93,7 @@ function ask({ question, whom = state.view.fraction, detail, verb, fields, reque
 form.onsubmit = (event) => {
   event.preventDefault();
   const request = asking.request(new FormData(form));
-  if (request) send(request, asking.subject);
+  if (request) send(request, asking.record);
 };
 byId("cancel").onclick = () => dialog.close();
 dialog.onclose = () => dialog.open || ["whom", "detail"].forEach((id) => write(id, ""));
@@ -105,7 +114,7 @@ byId("plan-file").onchange = async ({ target }) => {
       request: () => ({ command: "load-plan", plan }),
     });
   } catch (error) {
-    report(error instanceof Refused ? error.message : "The plan file could not be sent to the console.", true);
+    report(error instanceof Refused ? error.message : "The plan file could not be sent to the console.");
   }
   target.value = "";
 };
@@ -189,7 +198,7 @@ function stopRelocking() {
 function showRelocking() {
   const turned = ({ angleDeg }) => Math.abs(((((state.picture.kv_angle_deg - angleDeg) % 360) + 540) % 360) - 180);
   if ([...clicks.values()].some((click) => turned(click) > MOST_CLICK_TURN_DEG)) {
-    report("The gantry has turned too far since the first click. Click the markers again.", true);
+    report("The gantry has turned too far since the first click. Click the markers again.");
     stopRelocking();
     toClick = markersInUse();
   }
@@ -217,5 +226,5 @@ byId("relock-send").onclick = () => {
   if (!toClick) return;
   const pixels = [...clicks.keys()].map((marker) => [marker + 1, clickedPixel(state.picture, marker)]);
   stopRelocking();
-  send({ command: "relock", pixels: Object.fromEntries(pixels) }, state.view.subject);
+  send({ command: "relock", pixels: Object.fromEntries(pixels) }, state.view.record);
 };
