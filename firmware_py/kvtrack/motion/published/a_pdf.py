@@ -10,12 +10,13 @@ over the window's earlier rays i, where |T_i(x) − c_i| is the distance from x 
 import math
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
 from kvtrack.motion.matrices import dot, minus
-from kvtrack.motion.published.window import PublishedMethod, Rays, column
-from kvtrack.motion.ray import Ray, point_on
+from kvtrack.motion.published.window import PublishedMethod, Rays, column, point_at
+from kvtrack.motion.ray import Ray
 
 POWER = 0.1
 BLUR_MM = 0.25
@@ -26,21 +27,46 @@ SEARCH_STEPS = (8, 3, 3)
 """To each side: the first search spans the reach, each later one the step of the one before."""
 MIDDLE_PRIOR_FRAMES = 0.1
 
+# Highest power first. The exponents are those of squared distances from BLUR_MM to a few metres.
+_OF_MANTISSA, _OF_EXPONENT = (
+    tuple(Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef[::-1].tolist())
+    for function, degree, domain in (
+        (lambda mantissa: mantissa ** (POWER / 2), 10, (1, 2)),
+        (lambda exponent: 2 ** (exponent * POWER / 2), 7, (-4, 24)),
+    )
+)
+
 
 class ArbitraryPdf(PublishedMethod):
     def __init__(self, window_frames: int) -> None:
         super().__init__(window_frames)
         self._terms = np.zeros((4, window_frames))
 
-    def _locate(self, ray: Ray) -> Vector:
-        return point_on(ray, _most_probable(self._rays, self._filled, self._newest, self._terms))
+    def _locate(self, ray: Ray, guess_mm: Vector) -> Vector:
+        return _most_probable(self._rays, self._filled, self._newest, self._terms)
+
+
+@kernel
+def distance_power(distance2: float) -> float:
+    """distance^p to nine digits, from the float's own bits: the library's power does not vectorise."""
+    bits = np.float64(distance2).view(np.int64)
+    mantissa = np.int64(bits & (1 << 52) - 1 | 1023 << 52).view(np.float64)
+    return _polynomial(_OF_MANTISSA, float(mantissa)) * _polynomial(_OF_EXPONENT, float(np.int32(bits >> 52) - 1023))
+
+
+@kernel
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    total = 0.0
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
 
 
 @kernel
 def _horizontal_spread_mm(rays: Rays, count: int, newest: int, depth_mm: float) -> float:
     """The RMS distance in the LR-AP plane between the rays and a point of the newest."""
     origins, directions = rays.origin_mm, rays.direction
-    x, z = origins[0, newest] + depth_mm * directions[0, newest], origins[2, newest] + depth_mm * directions[2, newest]
+    x, _, z = point_at(rays, newest, depth_mm)
     total = 0.0
     for i in range(count):
         total += ((origins[0, i] - x) * directions[2, i] - (origins[2, i] - z) * directions[0, i]) ** 2
@@ -48,7 +74,7 @@ def _horizontal_spread_mm(rays: Rays, count: int, newest: int, depth_mm: float) 
 
 
 @kernel
-def _most_probable(rays: Rays, count: int, newest: int, terms: Floats) -> float:
+def _most_probable(rays: Rays, count: int, newest: int, terms: Floats) -> Vector:
     """At depth s along the newest ray, the squared distance to ray i is  square_i s² + 2 linear_i s + constant_i."""
     square, linear, constant, weight = terms[0], terms[1], terms[2], terms[3]
     origin, direction = column(rays.origin_mm, newest), column(rays.direction, newest)
@@ -71,7 +97,7 @@ def _most_probable(rays: Rays, count: int, newest: int, terms: Floats) -> float:
             cost = 0.0
             for i in range(count):
                 distance2 = (square[i] * depth + 2 * linear[i]) * depth + constant[i]
-                cost += weight[i] * math.exp(POWER / 2 * math.log(distance2))
+                cost += weight[i] * distance_power(distance2)
             if cost < least - 1e-9:
                 best_mm, least = depth, cost
-    return float(best_mm)
+    return point_at(rays, newest, best_mm)

@@ -11,8 +11,8 @@ import numpy as np
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
 from kvtrack.motion.matrices import dot, invert, minus, times
-from kvtrack.motion.published.window import PublishedMethod, Rays, column
-from kvtrack.motion.ray import Ray, point_on
+from kvtrack.motion.published.window import PublishedMethod, Rays, column, point_at
+from kvtrack.motion.ray import Ray
 
 EM_STEPS = 20
 SPREAD_FLOOR_MM = 0.1
@@ -27,8 +27,8 @@ class GaussianPdf(PublishedMethod):
         self._mean_mm = np.zeros(3)
         self._precision = np.eye(3) / PRIOR_SPREAD_MM**2
 
-    def _locate(self, ray: Ray) -> Vector:
-        return point_on(ray, _most_probable(self._rays, self._newest, self._mean_mm, self._precision))
+    def _locate(self, ray: Ray, guess_mm: Vector) -> Vector:
+        return _most_probable(self._rays, self._newest, self._mean_mm, self._precision)
 
     def refit(self) -> None:
         _fit(self._rays, self._filled, self._mean_mm, self._precision)
@@ -39,12 +39,11 @@ class GaussianPdf(PublishedMethod):
 
 
 @kernel
-def _most_probable(rays: Rays, slot: int, mean_mm: Floats, precision: Floats) -> float:
+def _most_probable(rays: Rays, slot: int, mean_mm: Floats, precision: Floats) -> Vector:
     direction = column(rays.direction, slot)
     pulled = times(precision, direction)
-    return dot(pulled, minus((mean_mm[0], mean_mm[1], mean_mm[2]), column(rays.origin_mm, slot))) / dot(
-        pulled, direction
-    )
+    to_mean_mm = minus((mean_mm[0], mean_mm[1], mean_mm[2]), column(rays.origin_mm, slot))
+    return point_at(rays, slot, dot(pulled, to_mean_mm) / dot(pulled, direction))
 
 
 @kernel

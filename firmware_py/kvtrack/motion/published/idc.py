@@ -12,9 +12,9 @@ from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
 from kvtrack.motion import history
 from kvtrack.motion.matrices import invert
-from kvtrack.motion.published.window import PublishedMethod, Rays
-from kvtrack.motion.ray import Ray, point_on
-from kvtrack.motion.records import Record, zeroed
+from kvtrack.motion.published.window import PublishedMethod, Rays, point_at
+from kvtrack.motion.ray import Ray
+from kvtrack.motion.records import Handle, handle, zeroed
 
 DELAY_S = 0.6
 STEADYING = 1.0
@@ -26,11 +26,11 @@ class InterdimensionalCorrelation(PublishedMethod):
     def __init__(self, window_frames: int) -> None:
         super().__init__(window_frames)
         self._path = zeroed(history.HISTORY)
-        self._signals = np.ones((window_frames, _TERMS))  # y(t), y(t − τ), 1
+        self._signals = np.ones((_TERMS, window_frames))  # y(t), y(t − τ), 1
         self._coefficients = np.zeros(2 * _TERMS)  # LR's, then AP's
 
-    def _locate(self, ray: Ray) -> Vector:
-        return _locate(self._rays, self._newest, self._signals, self._coefficients, self._path, ray)
+    def _locate(self, ray: Ray, guess_mm: Vector) -> Vector:
+        return _locate(self._rays, self._newest, self._signals, self._coefficients, handle(self._path), guess_mm)
 
     def refit(self) -> None:
         _fit(self._rays, self._filled, self._signals, self._coefficients)
@@ -39,39 +39,47 @@ class InterdimensionalCorrelation(PublishedMethod):
         super().shift(shift_mm)
         lr, si, ap = shift_mm
         self._path.position_mm += shift_mm
-        self._signals[:, :2] += si
+        self._signals[:2] += si
         model = self._coefficients.reshape(2, _TERMS)
         model[:, 2] += (lr, ap) - si * model[:, :2].sum(1)
 
 
 @kernel
-def _locate(rays: Rays, slot: int, signals: Floats, coefficients: Floats, path: Record, ray: Ray) -> Vector:
-    history.append(path, ray.time_s, point_on(ray, ray.depth_mm))
-    signals[slot, 0], signals[slot, 1] = ray.si_mm, history.position_at(path, ray.time_s - DELAY_S)[1]
+def _locate(rays: Rays, slot: int, signals: Floats, coefficients: Floats, path: Handle, guess_mm: Vector) -> Vector:
+    time_s = rays.time_s[slot]
+    history.append(path[0], time_s, guess_mm)
+    signals[0, slot], signals[1, slot] = guess_mm[1], history.position_at(path[0], time_s - DELAY_S)[1]
     x, z = -rays.origin_mm[0, slot], -rays.origin_mm[2, slot]
     for k in range(_TERMS):
-        x += coefficients[k] * signals[slot, k]
-        z += coefficients[_TERMS + k] * signals[slot, k]
+        x += coefficients[k] * signals[k, slot]
+        z += coefficients[_TERMS + k] * signals[k, slot]
     dx, dz = rays.direction[0, slot], rays.direction[2, slot]
-    return point_on(ray, (x * dx + z * dz) / (dx * dx + dz * dz))
+    return point_at(rays, slot, (x * dx + z * dz) / (dx * dx + dz * dz))
+
+
+@kernel
+def _sum_of_products(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
 
 
 @kernel
 def _fit(rays: Rays, count: int, signals: Floats, coefficients: Floats) -> None:
     size = len(coefficients)
-    normal, total, row = np.zeros((size, size)), np.zeros(size), np.zeros(size)
+    design, seen_mm = np.empty((size, count)), np.empty(count)
+    dx, dz = rays.direction[0], rays.direction[2]  # across the beam is (dz, −dx)
     for i in range(count):
-        across_x, across_z = rays.direction[2, i], -rays.direction[0, i]
-        for k in range(_TERMS):
-            row[k], row[_TERMS + k] = across_x * signals[i, k], across_z * signals[i, k]
-        seen_mm = across_x * rays.origin_mm[0, i] + across_z * rays.origin_mm[2, i]
-        for j in range(2 * _TERMS):
-            total[j] += row[j] * seen_mm
-            for k in range(2 * _TERMS):
-                normal[j, k] += row[j] * row[k]
+        seen_mm[i] = dz[i] * rays.origin_mm[0, i] - dx[i] * rays.origin_mm[2, i]
+    for k in range(_TERMS):
+        for i in range(count):
+            design[k, i], design[_TERMS + k, i] = dz[i] * signals[k, i], -dx[i] * signals[k, i]
+    normal, total = np.empty((size, size)), np.empty(size)
     for j in range(size):
-        normal[j, j] += STEADYING
-        total[j] += STEADYING * coefficients[j]
+        total[j] = _sum_of_products(design[j], seen_mm) + STEADYING * coefficients[j]
+        for k in range(j + 1):
+            normal[j, k] = normal[k, j] = _sum_of_products(design[j], design[k]) + STEADYING * (j == k)
     invert(normal, size)
     for j in range(size):
         coefficients[j] = 0.0

@@ -12,15 +12,15 @@ import math
 
 import numpy as np
 
-from kvtrack.geometry import Floats, Vector
+from kvtrack.geometry import Floats, Vector, magnification
 from kvtrack.jit import kernel
 from kvtrack.motion import history
 from kvtrack.motion.arc import Arc
 from kvtrack.motion.matrices import dot, invert, minus, times
 from kvtrack.motion.published.phase import phase_of
 from kvtrack.motion.published.window import PublishedMethod, Rays, column
-from kvtrack.motion.ray import Ray, point_on
-from kvtrack.motion.records import Record, zeroed
+from kvtrack.motion.ray import Ray
+from kvtrack.motion.records import Handle, handle, zeroed
 
 BINS = 10
 PIXEL_MM = 0.388
@@ -45,12 +45,13 @@ class PhaseKalman(PublishedMethod):
         self._learning_until_s = math.inf
         self._learning = True
 
-    def _locate(self, ray: Ray) -> Vector:
+    def _locate(self, ray: Ray, guess_mm: Vector) -> Vector:
         self._arc.add(ray.seen_from.kv_angle_deg)
         self._learning_until_s = min(self._learning_until_s, ray.time_s + LEARNING_S)
         self._learning = ray.time_s < self._learning_until_s or self._arc.needed_deg > 0
-        self._bins[self._newest] = _bin_of(self._path, ray)
-        return _correct(self._rays, self._filled, self._newest, self._bins, self._tracked_mm, self._cycle_mm2, ray)
+        self._bins[self._newest] = _bin_of(handle(self._path), ray.time_s, guess_mm)
+        noise_mm = PIXEL_MM / magnification(0.0, ray.seen_from)
+        return _correct(self._rays, self._filled, self._newest, self._bins, self._tracked_mm, self._cycle_mm2, noise_mm)
 
     def refit(self) -> None:
         if self._learning:
@@ -64,9 +65,9 @@ class PhaseKalman(PublishedMethod):
 
 
 @kernel
-def _bin_of(path: Record, ray: Ray) -> int:
-    history.append(path, ray.time_s, point_on(ray, ray.depth_mm))
-    return int(phase_of(path, ray.time_s) * BINS) % BINS
+def _bin_of(path: Handle, time_s: float, position_mm: Vector) -> int:
+    history.append(path[0], time_s, position_mm)
+    return int(phase_of(path[0], time_s) * BINS) % BINS
 
 
 @kernel
@@ -84,7 +85,7 @@ def _add_across(matrix: Floats, rays: Rays, slot: int, weight: float, offset_mm:
 
 @kernel
 def _correct(
-    rays: Rays, count: int, newest: int, bins: Floats, tracked_mm: Floats, cycle_mm2: Floats, ray: Ray
+    rays: Rays, count: int, newest: int, bins: Floats, tracked_mm: Floats, cycle_mm2: Floats, noise_mm: float
 ) -> Vector:
     mean, matrix, members = np.zeros(3), np.zeros((3, 3)), 0.0
     for i in range(count):
@@ -104,7 +105,6 @@ def _correct(
     for j in range(3):
         matrix[j, j] += floor_mm2
     invert(matrix, len(matrix))
-    noise_mm = PIXEL_MM * ray.seen_from.sad_mm / ray.seen_from.sdd_mm
     pull = _add_across(matrix, rays, newest, 1 / noise_mm**2, minus(column(rays.origin_mm, newest), predicted))
     invert(matrix, len(matrix))
     step = times(matrix, pull)

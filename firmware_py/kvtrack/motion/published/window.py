@@ -28,12 +28,11 @@ class PublishedMethod(ABC):
     def locate(self, ray: Ray) -> Vector:
         self._newest = (self._newest + 1) % self._window_frames
         self._filled = min(self._filled + 1, self._window_frames)
-        _store(self._rays, self._newest, ray)
-        return self._locate(ray)
+        return self._locate(ray, _store(self._rays, self._newest, ray))
 
     @abstractmethod
-    def _locate(self, ray: Ray) -> Vector:
-        """The position for `ray`, which is already the window's newest."""
+    def _locate(self, ray: Ray, guess_mm: Vector) -> Vector:
+        """The position for `ray`, which is already the window's newest. `guess_mm` is its point at the last depth."""
 
     def refit(self) -> None:  # noqa: B027 (A-PDF has no model to refit)
         """Brings the model up to date, after the send."""
@@ -43,12 +42,19 @@ class PublishedMethod(ABC):
 
 
 @kernel
-def _store(rays: Rays, slot: int, ray: Ray) -> None:
+def _store(rays: Rays, slot: int, ray: Ray) -> Vector:
     origin, further = point_on(ray, 0.0), point_on(ray, 1.0)
     rays.time_s[slot] = ray.time_s
     for axis in range(3):
         rays.origin_mm[axis, slot] = origin[axis]
         rays.direction[axis, slot] = further[axis] - origin[axis]
+    return point_on(ray, ray.depth_mm)
+
+
+@kernel
+def point_at(rays: Rays, slot: int, depth_mm: float) -> Vector:
+    (x, y, z), (dx, dy, dz) = column(rays.origin_mm, slot), column(rays.direction, slot)
+    return x + depth_mm * dx, y + depth_mm * dy, z + depth_mm * dz
 
 
 @kernel
