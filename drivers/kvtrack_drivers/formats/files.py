@@ -1,18 +1,18 @@
 """Bounded reading of files that may be cut short, damaged or hostile."""
 
+import io
 import os
 import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kvtrack.errors import InputError, printable, without_identity, without_patient_id
-from kvtrack.frame import Counts
 
 MIN_SIDE_PIXELS, MAX_SIDE_PIXELS = 4, 4096
 MAX_FRAMES = 200_000
@@ -26,17 +26,22 @@ class Malformed(Exception):
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[BinaryIO]:
+def reading(path: Path | str) -> Iterator[BinaryIO]:
     """The open file. Whatever goes wrong with it or its content becomes an `InputError`."""
     try:
-        # Non-blocking, or opening a pipe that is named like a frame would wait for ever.
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            os.set_blocking(file.fileno(), True)
+        with open(path, "rb", io.DEFAULT_BUFFER_SIZE, opener=_open_at_once) as file:
             yield file
     except OSError as error:
-        raise InputError(path, error.strerror or "cannot be read") from None
+        raise InputError(Path(path), error.strerror or "cannot be read") from None
     except Malformed as error:
-        raise InputError(path, *error.args) from None
+        raise InputError(Path(path), *error.args) from None
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    """Or opening a pipe that is named like a frame would wait for ever."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK)
+    os.set_blocking(descriptor, True)
+    return descriptor
 
 
 def read_all(file: BinaryIO, max_mib: int) -> bytes:
@@ -77,40 +82,29 @@ class Cursor:
             raise Malformed(f"cut short in the {what}")
         return content
 
+    def bytes(self, count: int, what: str) -> bytes:
+        self._file.seek(self.skip(count, what))
+        content = self._file.read(count)
+        if len(content) != count:
+            raise Malformed(f"cut short in the {what}")
+        return content
+
     def unpack(self, layout: str, what: str) -> tuple[Any, ...]:
-        return struct.unpack(layout, self.array(struct.calcsize(layout), what).data)
+        return struct.unpack(layout, self.bytes(struct.calcsize(layout), what))
 
     def int32(self, what: str) -> int:
         return int(self.unpack("<i", what)[0])
 
 
-class Plain(NamedTuple):
-    """Where an uncompressed image lies in its file."""
-
-    columns: int
-    rows: int
-    offset: int
-    dtype: str
-    brightest: int | None = None
-    """For a file in which markers are bright: stored values are taken from this."""
-
-    def read(self, file: BinaryIO) -> Counts:
-        stored = Cursor(file, self.offset).array(self.columns * self.rows * np.dtype(self.dtype).itemsize, "pixels")
-        pixels = stored.view(self.dtype).astype(np.int32).reshape(self.rows, self.columns)
-        if self.brightest is not None:
-            np.subtract(self.brightest, pixels, out=pixels)
-        return pixels
-
-
-def frame_name(path: Path, identity: str) -> str:
+def frame_name(file_name: str, identity: str) -> str:
     """What logs and records may call the frames of a file."""
-    return printable(without_identity(without_patient_id(path.name), identity))
+    return printable(without_identity(without_patient_id(file_name), identity))
 
 
 def frame_cause(error: InputError, identity: str) -> str:
     """What logs and records may say of a bad file. Its folders are left out: sites name them after patients."""
     source, cause, place = error.args
-    return str(InputError(frame_name(Path(source), identity), cause, place))
+    return str(InputError(frame_name(Path(source).name, identity), cause, place))
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -118,8 +112,10 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", name.lower()))]
 
 
-def find_beside(folder: Path, name: str) -> Path | None:
+def find_beside(folder: Path | str, name: str) -> str | None:
     """A companion file in the usual letter cases, without listing a folder that may be huge."""
     stem, suffix = name.rsplit(".", 1)
-    spellings = (name, name.lower(), name.upper(), f"{stem}.{suffix.upper()}")
-    return next((path for spelling in spellings if os.path.isfile(path := folder / spelling)), None)  # noqa: PTH113
+    for spelling in (name, name.lower(), name.upper(), f"{stem}.{suffix.upper()}"):
+        if os.path.isfile(path := f"{folder}/{spelling}"):  # noqa: PTH113
+            return path
+    return None

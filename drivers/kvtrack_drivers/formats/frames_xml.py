@@ -3,7 +3,6 @@
 import os
 import time
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 from kvtrack_drivers.formats.files import MAX_FRAMES, Malformed, reading
@@ -30,7 +29,7 @@ class Entry(NamedTuple):
 class FramesXml:
     """Each `refresh` parses only what was added, so a long acquisition costs no more per frame than a short one."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
         self._start_afresh()
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,8 +21,8 @@ _NAME = re.compile(r"_(?P<run>\d{1,9})_(?P<frame>\d{1,9})_(?P<angle>[+-]?\d{1,3}
 _OTHER_CHANNEL = re.compile(r"(?i)ch[02-9]_")
 
 
-def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
-    if _OTHER_CHANNEL.match(path.name):
+def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
+    if _OTHER_CHANNEL.match(name):
         return []
     with _first_page(file) as page:
         (stored_rows, columns), most = page.shape, int(np.iinfo(page.dtype).max)
@@ -43,9 +42,9 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
     header.use_site_offset(site, because)
     machine, meaning = header.need("machine", site.machine, because), header.need("angle_is", site.angle_is, because)
     header.why_no_angle = "its name does not end in _<run>_<frame>_<angle>"
-    if name := _NAME.search(path.stem):
-        header.series, header.number = int(name["run"]), int(name["frame"])
-        angle_deg = plausible_angle(float(name["angle"].replace(",", ".")))
+    if parts := _NAME.search(name.rpartition(".")[0]):
+        header.series, header.number = int(parts["run"]), int(parts["frame"])
+        angle_deg = plausible_angle(float(parts["angle"].replace(",", ".")))
         if angle_deg is not None and machine and meaning:
             header.kv_angle_deg = kv_source_angle_deg(angle_deg, meaning, VENDORS[machine])
     return [header]

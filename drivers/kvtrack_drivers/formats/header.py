@@ -115,7 +115,8 @@ class Header:
         return ""
 
     def oriented_pixels(self, file: BinaryIO) -> Counts:
-        return np.ascontiguousarray(np.flip(self.read_pixels(file), _MIRRORED_AXES[self.mirror]))
+        pixels, axes = self.read_pixels(file), _MIRRORED_AXES[self.mirror]
+        return np.flip(pixels, axes).copy() if axes else pixels
 
     def frame(self, pixels: Counts, name: str, acquisition: int) -> Frame | LostFrame:
         if lost := self.lost(name):

@@ -2,21 +2,22 @@
 
 import re
 from functools import lru_cache
-from pathlib import Path
 from typing import BinaryIO
 
 from kvtrack_drivers.formats.conventions import Conventions, kv_source_angle_deg
-from kvtrack_drivers.formats.files import Cursor, Malformed, Plain, check_image_size, find_beside
+from kvtrack_drivers.formats.files import Cursor, Malformed, check_image_size, find_beside
 from kvtrack_drivers.formats.frames_xml import FILE_NAME, FramesXml
 from kvtrack_drivers.formats.header import Header, plausible_angle
+from kvtrack_drivers.formats.plain import Plain
 
 MAGIC, HEADER_BYTES, UINT16 = 0x7000, 68, 4
 LAYOUT = "<3HI7HdH"
 PANEL_MM, SAD_MM, SDD_MM = 409.6, 1000.0, 1536.0
+_SEQUENCE = re.compile(r"\d{1,9}(?!\d)")
 _FULL_SCALE = 65534  # stored values of 1 and 0 both mean saturation
 
 
-def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
+def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
     """The frames, without what `pair` adds."""
     cursor = Cursor(file)
     magic, size, _, _, extra, left, top, right, bottom, count, _, _, pixel_type = cursor.unpack(LAYOUT, "header")
@@ -27,7 +28,7 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
     columns, rows = right - left + 1, bottom - top + 1
     check_image_size(columns, rows)
     cursor.offset = HEADER_BYTES + extra
-    prefix = re.match(r"\d{1,9}(?!\d)", path.name)
+    prefix = _SEQUENCE.match(name)
     headers = []
     for k in range(count):
         read_pixels = Plain(columns, rows, cursor.skip(2 * columns * rows, "pixels"), "<u2", brightest=65535).read
@@ -37,12 +38,12 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
         if site.panel_offset_mm:
             header.set_offset(*site.panel_offset_mm)
         header.number = int(prefix[0]) + k if prefix else k + 1 if count > 1 else None
-        header.series = path.name[prefix.end() :].lower() if prefix else path.name
+        header.series = name[prefix.end() :].lower() if prefix else name
         headers.append(header)
     return headers
 
 
-def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
+def pair(headers: list[Header], folder: str, site: Conventions) -> None:
     """Adds what the folder's _Frames.xml says of each frame, as far as it has been written."""
     path = find_beside(folder, FILE_NAME)
     listing = _frames_xml(path) if path else None
@@ -67,5 +68,5 @@ def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
 
 
 @lru_cache(maxsize=2)
-def _frames_xml(path: Path) -> FramesXml:
+def _frames_xml(path: str) -> FramesXml:
     return FramesXml(path)

@@ -5,14 +5,15 @@ The header also holds the patient's ID, which is never read.
 
 import re
 import struct
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
 from kvtrack.frame import Couch
 from kvtrack_drivers.formats.conventions import Conventions
-from kvtrack_drivers.formats.files import Cursor, Malformed, Plain, check_image_size, find_beside, read_all, reading
+from kvtrack_drivers.formats.files import Cursor, Malformed, check_image_size, find_beside, read_all, reading
 from kvtrack_drivers.formats.header import Header, plausible, plausible_angle
+from kvtrack_drivers.formats.plain import Plain
 from kvtrack_drivers.formats.varian_compression import Compressed, table_bytes
 from kvtrack_drivers.formats.vendor_xml import PARSE_ERRORS, new_parser, number_in
 
@@ -35,13 +36,14 @@ FLOAT_OFFSETS = {
 _MAX_SDD_DISAGREEMENT_MM = 20.0
 
 
-def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
+def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
     """The frame, without what `pair` adds."""
     cursor = Cursor(file)
-    compressed = path.suffix.lower() == ".hnd"
-    stored = cursor.array(HEADER_BYTES if compressed else _HNC_HEADER_BYTES, "header").tobytes()
+    stem, _, suffix = name.lower().rpartition(".")
+    compressed = suffix == "hnd"
+    stored = cursor.bytes(HEADER_BYTES if compressed else _HNC_HEADER_BYTES, "header")
     if not stored.startswith(MAGIC):
-        raise Malformed(f"not a {path.suffix.lower()} file", "byte 0")
+        raise Malformed(f"not a .{suffix} file", "byte 0")
     columns, rows = struct.unpack_from("<2I", stored, SIZE_OFFSET)
     if columns * rows == 0:
         return []
@@ -54,10 +56,10 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
     else:
         read_pixels = Plain(columns, rows, cursor.skip(2 * columns * rows, "pixels"), "<u2").read
 
-    fields = {name: plausible(struct.unpack_from("<d", stored, at)[0]) for name, at in FLOAT_OFFSETS.items()}
+    fields = {field: plausible(struct.unpack_from("<d", stored, at)[0]) for field, at in FLOAT_OFFSETS.items()}
     header = Header(columns, rows, site.full_scale or (2**31 - 1 if compressed else 65535), read_pixels)
     header.mirror = header.need("mirror", site.mirror, "the row direction of OBI frames is unconfirmed") or "none"
-    header.number = int(digits[0]) if (digits := re.search(r"[0-9]{1,9}$", path.stem)) else None
+    header.number = int(digits[0]) if (digits := re.search(r"[0-9]{1,9}$", stem)) else None
     header.whole_second = _whole_second(stored[STAMP_OFFSET : STAMP_OFFSET + 16])
     header.kv_angle_deg = plausible_angle(fields["CTProjectionAngle"])
     header.pitch_mm = site.pitch_mm or fields["IDUResolutionX"]
@@ -73,7 +75,7 @@ def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
 def _whole_second(stamp: bytes) -> float | None:
     try:
         digits = re.sub(rb"\D", b"", stamp).decode()
-        return datetime.strptime(digits[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
+        return datetime.fromisoformat(f"{digits[:8]}T{digits[8:14]}Z").timestamp() if len(digits) >= 14 else None
     except ValueError:
         return None
 
@@ -91,9 +93,9 @@ def _couch(fields: dict[str, float | None], site: Conventions) -> Couch | None:
     return Couch((x_mm, y_mm, z_mm), abs(((fields["PatientSupportAngle"] or 0.0) + 90.0) % 180.0 - 90.0))
 
 
-def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
+def pair(headers: list[Header], folder: str, site: Conventions) -> None:
     """Adds the calibrated distances and the panel's offset, from ProjectionInfo.xml beside or above the frames."""
-    path = find_beside(folder, INFO_NAME) or find_beside(folder.absolute().parent, INFO_NAME)
+    path = find_beside(folder, INFO_NAME) or find_beside(Path(folder).absolute().parent, INFO_NAME)
     info = _read_info(path) if path else {}
     sad_mm, sdd_mm, lateral_mm, longitudinal_mm, fan_mm = (
         number_in(info.get(name))
@@ -118,7 +120,7 @@ def pair(headers: list[Header], folder: Path, site: Conventions) -> None:
             header.add_panel_lng(longitudinal_mm, site, "CalibratedDetectorOffsetY")
 
 
-def _read_info(path: Path) -> dict[str, str]:
+def _read_info(path: str) -> dict[str, str]:
     """Each element's text by its name, wherever it is nested. An element given with two values has neither."""
     info: dict[str, str] = {}
     text: list[str] = []

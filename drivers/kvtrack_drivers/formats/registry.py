@@ -1,15 +1,14 @@
 """The frame formats, and how each is told from a file's name."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from kvtrack_drivers.formats import his, hnd, varian_compression, xim
+from kvtrack_drivers.formats import his, hnd, plain, varian_compression, xim
 from kvtrack_drivers.formats.conventions import Conventions, Machine
 from kvtrack_drivers.formats.header import Header
 
-Describe = Callable[[BinaryIO, Path, Conventions], list[Header]]
-"""The frames in one file; none for an empty frame."""
+Describe = Callable[[BinaryIO, str, Conventions], list[Header]]
+"""The frames in one file, given its name; none for an empty frame."""
 
 
 class Format(NamedTuple):
@@ -19,9 +18,8 @@ class Format(NamedTuple):
     """The only machine that writes it, if there is just one."""
     load_reader: Callable[[], Describe]
     """Imports a library only for the format in use."""
-    pair: Callable[[list[Header], Path, Conventions], None] | None = None
+    pair: Callable[[list[Header], str, Conventions], None] | None = None
     """Adds what a companion file in or near the frames' folder says."""
-    warm_up: Callable[[], None] | None = None
 
     def claims(self, name: str) -> bool:
         # Hidden files are other programs' temporary copies and resource forks.
@@ -40,15 +38,18 @@ def _tiff_reader() -> Describe:
     return grabber_tiff.describe
 
 
-_DECOMPRESS = varian_compression.warm_up
-
 FORMATS = {
-    "varian-truebeam": Format("TrueBeam .xim", (".xim",), "varian-truebeam", lambda: xim.describe, None, _DECOMPRESS),
+    "varian-truebeam": Format("TrueBeam .xim", (".xim",), "varian-truebeam", lambda: xim.describe),
     "elekta-xvi": Format("XVI .his", (".his",), "elekta-xvi", lambda: his.describe, his.pair),
-    "varian-obi": Format("OBI .hnd", (".hnd", ".hnc"), "varian-obi", lambda: hnd.describe, hnd.pair, _DECOMPRESS),
+    "varian-obi": Format("OBI .hnd", (".hnd", ".hnc"), "varian-obi", lambda: hnd.describe, hnd.pair),
     "dicom": Format("DICOM RT Image", (".dcm", ".dicom", ".ima"), None, _rt_image_reader),
     "tiff": Format("frame-grabber TIFF", (".tif", ".tiff"), None, _tiff_reader),
 }
+
+
+def warm_up_readers() -> None:
+    plain.warm_up()
+    varian_compression.warm_up()
 
 
 def site_format(site: Conventions) -> Format | None:

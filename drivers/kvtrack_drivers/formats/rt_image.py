@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator
 from datetime import UTC
-from pathlib import Path
 from typing import BinaryIO
 
 from pydicom import Dataset
@@ -14,15 +13,16 @@ from kvtrack.frame import Couch
 from kvtrack.geometry import turn_deg
 from kvtrack_drivers.formats.conventions import VENDORS, Conventions, kv_source_angle_deg
 from kvtrack_drivers.formats.dicom import UNDEFINED_LENGTH, number, numbers, parsing, patient_identity
-from kvtrack_drivers.formats.files import MAX_FRAMES, Cursor, Malformed, Plain, check_image_size
+from kvtrack_drivers.formats.files import MAX_FRAMES, Cursor, Malformed, check_image_size
 from kvtrack_drivers.formats.header import Header, plausible_angle
+from kvtrack_drivers.formats.plain import Plain
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _UPRIGHT = [1.0, 0.0, 0.0, 0.0, -1.0, 0.0]
 _MAX_RECEPTOR_ANGLE_DEG = 0.2
 
 
-def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
+def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
     """Nothing for another kind of DICOM object, such as a plan exported beside the images."""
     with parsing(file) as image:
         pixels_element = file.tell()

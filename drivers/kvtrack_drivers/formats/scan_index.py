@@ -30,7 +30,7 @@ class StoredFrame:
 
     @property
     def name(self) -> str:
-        return frame_name(self.path, self.identity)
+        return frame_name(self.path.name, self.identity)
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ def index_scan(path: Path, site: Conventions) -> ScanIndex:
         left_out += len(files) - len({frame.path for frame in frames})
         headers = [frame.header for frame in frames if frame.header]
         if form.pair:
-            form.pair(headers, files[0].parent, site)
+            form.pair(headers, str(files[0].parent), site)
             _refuse_shared_numbers(frames)
         left_out += sum(not header.exposed for header in headers)
         runs += _by_series([frame for frame in frames if not frame.header or frame.header.exposed])
@@ -72,7 +72,7 @@ def _describe(files: list[Path], form: Format, site: Conventions) -> list[Stored
     for path in files:
         try:
             with reading(path) as file:
-                frames += [StoredFrame(path, header) for header in describe(file, path, site)]
+                frames += [StoredFrame(path, header) for header in describe(file, path.name, site)]
         except InputError as error:
             frames.append(StoredFrame(path, None, error))
     identity = next((frame.header.identity for frame in frames if frame.header), "")

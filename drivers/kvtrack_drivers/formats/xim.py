@@ -3,14 +3,14 @@
 import math
 import struct
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from kvtrack.frame import Couch, Counts
 from kvtrack.geometry import turn_deg
 from kvtrack_drivers.formats.conventions import Conventions
-from kvtrack_drivers.formats.files import Cursor, Malformed, Plain, check_image_size
+from kvtrack_drivers.formats.files import Cursor, Malformed, check_image_size
 from kvtrack_drivers.formats.header import NEGLIGIBLE_OFFSET_MM, Header, plausible, plausible_angle
+from kvtrack_drivers.formats.plain import Plain
 from kvtrack_drivers.formats.varian_compression import Compressed, table_bytes
 
 MAGIC = b"VMS.XI"
@@ -27,7 +27,7 @@ _MAX_ANGLE_DISAGREEMENT_DEG = 1.0
 Properties = dict[str, Any]
 
 
-def describe(file: BinaryIO, path: Path, site: Conventions) -> list[Header]:
+def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
     cursor = Cursor(file)
     magic, _, columns, rows, bits, pixel_bytes, compressed = cursor.unpack("<8s6i", "header")
     if magic.strip(b"\0") != MAGIC:
@@ -81,7 +81,7 @@ def _read_properties(cursor: Cursor) -> Properties:
     if not 0 < count <= _MAX_PROPERTIES:
         raise Malformed(f"claims {count} properties", f"byte {cursor.offset - 4}")
     start = cursor.offset
-    block = cursor.array(min(cursor.size - start, _MAX_PROPERTY_BYTES), "properties").tobytes()
+    block = cursor.bytes(min(cursor.size - start, _MAX_PROPERTY_BYTES), "properties")
     properties: Properties = {}
     at = 0
     try:

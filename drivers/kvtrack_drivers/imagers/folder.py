@@ -3,13 +3,14 @@
 import threading
 import time
 from contextlib import closing
+from pathlib import Path
 
-from kvtrack.errors import without_patient_id
+from kvtrack.errors import without_folder_names
 from kvtrack.frame import LostFrame
 from kvtrack.ports import Arrival, Deliver
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import VENDORS
-from kvtrack_drivers.formats.registry import site_format
+from kvtrack_drivers.formats.registry import site_format, warm_up_readers
 from kvtrack_drivers.imagers.angle_feed import AngleFeed
 from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
@@ -36,8 +37,7 @@ class FolderImager:
         self._live = LiveFrames(settings, form, self._feed.history if self._feed else None)
 
     def warm_up(self) -> None:
-        if self._format.warm_up:
-            self._format.warm_up()
+        warm_up_readers()
 
     def run(self, deliver: Deliver, stop: threading.Event) -> None:
         if self._feed and not self._listener:
@@ -47,7 +47,7 @@ class FolderImager:
             try:
                 self._watch(deliver, stop)
             except OSError as error:
-                cause = f"{without_patient_id(self._root)}: {error.strerror}"
+                cause = f"{without_folder_names(Path(self._root))}: {error.strerror}"
                 deliver(Arrival(LostFrame(Fault.IMAGER_UNAVAILABLE, cause), time.monotonic()))
                 stop.wait(_RETRY_S)
 

@@ -36,11 +36,16 @@ _COUNTER = re.compile(r"^[0-9]+|[0-9]+(?=\.\w+$)")
 
 
 class NewFile(NamedTuple):
-    path: str
+    folder: str
+    name: str
     absent_s: float
     """`time.monotonic()` when it was last known not to be there."""
     share_time_s: float
     """About when it appeared, on the clock that stamps the files."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.name}"
 
 
 @dataclass(slots=True, eq=False)
@@ -207,11 +212,11 @@ class FolderWatch:
     def _try_next_names(self, folder: _Folder, status: os.stat_result) -> list[NewFile]:
         found: deque[NewFile] = deque(maxlen=_NEWEST_FILES)
         while folder.next_name and folder.next_name not in folder.names:
-            tried_s, path = time.monotonic(), f"{folder.path}/{folder.next_name}"
-            if not os.access(path, os.F_OK):
+            tried_s = time.monotonic()
+            if not os.access(f"{folder.path}/{folder.next_name}", os.F_OK):
                 folder.next_absent_s = tried_s
                 break
-            found.append(NewFile(path, folder.next_absent_s, status.st_mtime))
+            found.append(NewFile(folder.path, folder.next_name, folder.next_absent_s, status.st_mtime))
             folder.names.add(folder.next_name)
             folder.last_file_s = folder.guessed_right_s = tried_s
             folder.next_name, self._source = _after(folder.next_name), folder
@@ -231,7 +236,7 @@ class FolderWatch:
         else:
             folder.names |= added  # a share in trouble may list nothing, and then its old files again
         newest = heapq.nlargest(_NEWEST_FILES, filter(self._wanted, added), key=natural_order)
-        found = [NewFile(f"{folder.path}/{name}", absent_s, share_time_s) for name in reversed(newest)]
+        found = [NewFile(folder.path, name, absent_s, share_time_s) for name in reversed(newest)]
         if newest:
             folder.holds_frames, folder.last_file_s = True, folder.listed_s
             folder.next_name, folder.next_absent_s, self._source = _after(newest[0]), folder.listed_s, folder
@@ -264,5 +269,7 @@ def _with_parents(folder: _Folder) -> list[_Folder]:
 
 def _after(name: str) -> str:
     """The likely name of the next frame; empty if `name` holds no counter."""
-    following, count = _COUNTER.subn(lambda digits: str(int(digits[0]) + 1).zfill(len(digits[0])), name, count=1)
-    return following if count else ""
+    counter = _COUNTER.search(name)
+    if counter is None:
+        return ""
+    return name[: counter.start()] + str(int(counter[0]) + 1).zfill(len(counter[0])) + name[counter.end() :]

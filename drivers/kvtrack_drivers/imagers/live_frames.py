@@ -36,7 +36,6 @@ log = structlog.get_logger()
 
 @dataclass(slots=True, eq=False)
 class _Waiting:
-    path: Path
     found: NewFile
     not_whole_s: float
     """The last moment at which it was known not to be whole."""
@@ -76,7 +75,7 @@ class LiveFrames:
         """The newest frame that is ready, among these files and those still waiting. Older ones are dropped."""
         if len(found) > 1:
             found = sorted(found, key=_written_s)
-        self._waiting += [_Waiting(Path(file.path), file, file.absent_s) for file in found]
+        self._waiting += [_Waiting(file, file.absent_s) for file in found]
         del self._waiting[:-_MAX_WAITING_FILES]
         for waiting in self._waiting[::-1]:
             arrival = self._advance(waiting)
@@ -110,13 +109,13 @@ class LiveFrames:
     def _read(self, waiting: _Waiting, now_s: float) -> bool:
         """Whether the file is whole. One that holds no frame is left without a header."""
         try:
-            with reading(waiting.path) as file:
+            with reading(waiting.found.path) as file:
                 status = os.fstat(file.fileno())
                 if _stamp(status) != waiting.stamp:
                     waiting.stamp, waiting.changed_s, waiting.written_s = _stamp(status), now_s, status.st_mtime
                 if now_s - waiting.changed_s < _STILL_S and _ends_in_zeros(file, status.st_size):
                     return False
-                headers = self._describe(file, waiting.path, self._settings)
+                headers = self._describe(file, waiting.found.name, self._settings)
                 self._identity = headers[-1].identity if headers else self._identity
                 pixels = headers[-1].oriented_pixels(file) if headers else None
                 if _stamp(os.fstat(file.fileno())) != waiting.stamp:
@@ -125,7 +124,7 @@ class LiveFrames:
             waiting.cause, waiting.not_whole_s = frame_cause(error, self._identity), now_s
             return False
         if len(headers) > 1 and self._format.pair:
-            series, numbers = (waiting.path.parent, headers[0].series), {header.number for header in headers}
+            series, numbers = (waiting.found.folder, headers[0].series), {header.number for header in headers}
             waiting.numbered_twice = series == self._last_stack[0] and not numbers.isdisjoint(self._last_stack[1])
             self._last_stack = series, numbers
         waiting.header, waiting.pixels, waiting.cause = headers[-1] if headers else None, pixels, ""
@@ -142,7 +141,7 @@ class LiveFrames:
             return None
         self._set_clock(waiting, header)
         self._flex.apply(header, self._acquisition)
-        name = frame_name(waiting.path, header.identity)
+        name = frame_name(waiting.found.name, header.identity)
         return Arrival(header.frame(pixels, name, self._acquisition), waiting.not_whole_s)
 
     def _add_angle(self, waiting: _Waiting, header: Header) -> None:
@@ -155,7 +154,7 @@ class LiveFrames:
             header.why_no_angle = "its frames' numbers overlap the last file's, so its name is not its first Seq"
         elif self._format.pair:
             try:
-                self._format.pair([header], waiting.path.parent, self._settings)
+                self._format.pair([header], waiting.found.folder, self._settings)
             except InputError as error:
                 header.kv_angle_deg, header.why_no_angle = None, frame_cause(error, self._identity)
             if header.angle_written_s is not None and waiting.written_s - header.angle_written_s > MAX_FILE_AGE_S:
@@ -166,7 +165,7 @@ class LiveFrames:
         return self._counts_back(waiting, header) and waiting.not_whole_s - self._last_s < _RESTART_PAUSE_S
 
     def _counts_back(self, waiting: _Waiting, header: Header) -> bool:
-        if self._last is None or self._series != (waiting.path.parent, header.series):
+        if self._last is None or self._series != (waiting.found.folder, header.series):
             return False
         return header.number is not None and self._last.number is not None and header.number < self._last.number
 
@@ -174,7 +173,7 @@ class LiveFrames:
         """Frames that are not timed finer than a second are timed by their arrival, for the whole acquisition."""
         if header.kv_angle_deg is None:
             return
-        series = (waiting.path.parent, header.series)
+        series = (waiting.found.folder, header.series)
         if series != self._series or self._counts_back(waiting, header):
             self._series, self._acquisition, self._host_timed = series, self._acquisition + 1, header.time_s is None
         if self._host_timed:
@@ -184,7 +183,7 @@ class LiveFrames:
         self._last, self._last_s = header, waiting.not_whole_s
 
     def _lost(self, waiting: _Waiting, fault: Fault, cause: str) -> Arrival:
-        return Arrival(LostFrame(fault, cause, frame_name(waiting.path, self._identity)), time.monotonic())
+        return Arrival(LostFrame(fault, cause, frame_name(waiting.found.name, self._identity)), time.monotonic())
 
 
 def _written_s(file: NewFile) -> float:
