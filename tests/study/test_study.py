@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 from kvtrack.errors import InputError
 from kvtrack.motion.settings import MotionSettings
 from kvtrack_tools.cli import build_app
-from kvtrack_tools.study.fraction import Attempt, Timing, attempt, load_fraction
+from kvtrack_tools.study.attempt import Attempt, attempt, squared_errors_mm2
+from kvtrack_tools.study.fraction import Timing, load_fraction
 from kvtrack_tools.study.inputs import choose_sweep_groups, load_fractions
 from kvtrack_tools.study.measures import motion_parameters, periodicity_index, spearman, summarise
 
@@ -41,6 +42,16 @@ def test_motion_along_a_line_is_recovered_and_loose_motion_is_not(tmp_path):
 
     assert rms_mm(0) < 0.15
     assert 0.5 < rms_mm(2) < 2 / math.sqrt(2) + 0.2
+
+
+def test_the_sweep_gives_the_estimators_own_errors_with_frames_refused(tmp_path):
+    fraction = load_fraction(write_trace(tmp_path / "a.txt", 160, loose_mm=1.0), "a", "g", Timing())
+    fraction.treatment.uv_mm[40] += (25, -30)  # a stray
+    fraction.treatment.uv_mm[100:] += (0, 25)  # a step
+    attempts = [attempt(fraction, MotionSettings(method="idc", window_frames=frames)) for frames in (100, 700)]
+    assert attempts[0].refused[[40, 100]].all()
+    expected_mm2 = [np.sum(one.errors_mm**2) for one in attempts]
+    assert squared_errors_mm2(fraction, "idc")[::6] == pytest.approx(expected_mm2, rel=1e-12)
 
 
 def test_errors_are_pooled_over_frames():

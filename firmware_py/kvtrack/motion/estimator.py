@@ -39,7 +39,7 @@ _PUBLISHED = {
 }
 
 
-def _published_method(settings: MotionSettings) -> "PublishedMethod | None":
+def published_method(settings: MotionSettings) -> "PublishedMethod | None":
     if settings.method == "blend":
         return None
     module, name = _PUBLISHED[settings.method]
@@ -66,7 +66,7 @@ class MotionEstimator:
         state.markers.active[:marker_count] = 1.0
         self._ray = state.ray
         self._count_active()
-        self._published = _published_method(settings)
+        self._published = published_method(settings)
         self._predictor = Predictor(settings.predict_ms / 1000) if settings.predict_ms else None
         self._arc = Arc(LEARNING_ARC_DEG)
         self._last = Estimate(arc_needed_deg=LEARNING_ARC_DEG)
@@ -88,7 +88,7 @@ class MotionEstimator:
         self._refit_due = True
         faults = self._learn_arc(view, seen, across_mm2) if learning else NO_FAULT
         if self._published:
-            blended_mm, position_mm = position_mm, self._published.locate(Ray(time_s, view, *self._ray.tolist()))
+            blended_mm, position_mm = position_mm, self._published.locate(self.ray(sightings.exposure))
             depth95_mm = _widened_mm(depth95_mm, math.dist(position_mm, blended_mm))
         predicted_mm = None
         if self._predictor:
@@ -101,6 +101,10 @@ class MotionEstimator:
             position_mm, error95_mm, resolved_deg, predicted_mm, needed_deg, not needed_deg, NO_FAULT, self._left_out
         )
         return self._last if faults is NO_FAULT else replace(self._last, faults=faults)
+
+    def ray(self, exposure: Exposure) -> Ray:
+        """Of the frame just located. It does not depend on the method."""
+        return Ray(exposure.time_s, exposure.view, *self._ray.tolist())
 
     def refit(self) -> None:
         """What can wait until the position has been sent."""

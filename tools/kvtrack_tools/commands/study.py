@@ -46,7 +46,7 @@ def command(
     fractions = load_fractions(traces or [], group or [], timing)
     sweep_groups = choose_sweep_groups(fractions, sweep_on or []) if sweep else []
     out.mkdir(parents=True, exist_ok=True)
-    study = run_study(fractions, timing, methods, sweep_groups, jobs or os.cpu_count() or 1)
+    study = run_study(fractions, timing, methods, sweep_groups, jobs or len(os.sched_getaffinity(0)))
     tables = tabulate(study)
     write_results(out, study, tables)
     print(summary(study, tables))

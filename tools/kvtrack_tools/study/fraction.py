@@ -1,17 +1,13 @@
-"""A motion trace as the imager of the paper's section 2.2 would see it, and one method's attempt to recover it."""
+"""A motion trace as the imager of the paper's section 2.2 would see it."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kvtrack.errors import InputError
-from kvtrack.frame import Exposure, Sightings
 from kvtrack.geometry import Floats, View, project
-from kvtrack.motion.estimator import MotionEstimator
-from kvtrack.motion.settings import MotionSettings
 from kvtrack_drivers.formats.trace_file import read_trace
 
 SAD_MM = 1000.0
@@ -58,21 +54,12 @@ class Fraction:
     treatment: Session
 
     @property
-    def cbct_lost(self) -> float:
-        return 1 - len(self.cbct.time_s) / (CBCT_S * CBCT_RATE_HZ)
-
-
-class Attempt(NamedTuple):
-    """One row for each treatment frame."""
-
-    errors_mm: Floats
-    error95_mm: Floats
-    refused: NDArray[np.bool_]
-    """The method distrusted the frame, and its error is that of the estimate before."""
+    def frames(self) -> int:
+        return len(self.cbct.time_s) + len(self.treatment.time_s)
 
     @property
-    def distances_mm(self) -> Floats:
-        return np.asarray(np.linalg.norm(self.errors_mm, axis=1))
+    def cbct_lost(self) -> float:
+        return 1 - len(self.cbct.time_s) / (CBCT_S * CBCT_RATE_HZ)
 
 
 def load_fraction(path: Path, name: str, group: str, timing: Timing) -> Fraction:
@@ -107,22 +94,3 @@ def _session(time_s: Floats, angle_deg: Floats, truth_mm: Floats, half_fan: bool
     seen = (abs(u - (HALF_FAN_OFFSET_MM if half_fan else 0.0)) <= PANEL_WIDTH_MM / 2) & (abs(v) <= PANEL_HEIGHT_MM / 2)
     uv_mm = np.stack(project(x, y, z, views), axis=1)
     return Session(time_s[seen], angle_deg[seen] % 360, sdd_mm, uv_mm[seen], truth_mm[seen])
-
-
-def attempt(fraction: Fraction, settings: MotionSettings) -> Attempt:
-    """Feeds the CBCT and then the treatment, frame by frame, to the estimator that the service runs."""
-    estimator = MotionEstimator(None, 1, settings)
-    for acquisition, session in enumerate((fraction.cbct, fraction.treatment)):
-        estimates = []
-        frames = zip(session.time_s.tolist(), session.kv_angle_deg.tolist(), session.uv_mm, strict=True)
-        for time_s, angle_deg, uv_mm in frames:
-            exposure = Exposure(time_s, View(angle_deg, SAD_MM, session.sdd_mm), acquisition)
-            estimates.append(estimator.update(Sightings(exposure, np.array([uv_mm]), np.ones(1))))
-            estimator.refit()
-    # With no estimate yet, all that anyone knows is the set-up position.
-    positions_mm = np.array([estimate.position_mm or (0.0, 0.0, 0.0) for estimate in estimates])
-    return Attempt(
-        positions_mm - fraction.treatment.truth_mm,
-        np.array([estimate.error95_mm for estimate in estimates], np.float64),
-        np.array([bool(estimate.faults) for estimate in estimates]),
-    )

@@ -7,11 +7,12 @@ from itertools import permutations
 import numpy as np
 from scipy import stats
 
+from kvtrack import tables
 from kvtrack.geometry import Floats
-from kvtrack_tools.study.fraction import Attempt
+from kvtrack_tools.study.attempt import Attempt
 from kvtrack_tools.study.published import ErrorSummary
 
-AXES = {"lr": 0, "si": 1, "ap": 2}
+AXES = {axis: column for column, axis in enumerate(tables.AXES)}
 BPI_TERMS = 5
 STILL_MM = 1e-6
 FEWEST_TO_RANK = 3

@@ -1,10 +1,10 @@
 """Runs the window sweep and then the comparison, on every core."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
+from typing import TypeVar
 
 import numpy as np
 from rich.console import Console
@@ -12,8 +12,12 @@ from rich.progress import Progress
 
 from kvtrack.motion.estimator import MotionEstimator
 from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MethodName, MotionSettings
-from kvtrack_tools.study.fraction import Attempt, Fraction, Timing, attempt
+from kvtrack_tools.study.attempt import Attempt, attempt, squared_errors_mm2
+from kvtrack_tools.study.fraction import Fraction, Timing
 from kvtrack_tools.study.published import PUBLISHED_METHODS, WINDOWS_FRAMES
+
+Choice = TypeVar("Choice")
+Outcome = TypeVar("Outcome")
 
 Sweep = dict[MethodName, dict[int, float]]
 """Pooled RMS error in mm, by method and window."""
@@ -44,43 +48,44 @@ def run_study(
     """Each published method gets the window that does best on `sweep_groups`, or with none the paper's."""
     swept = [fraction for fraction in fractions if fraction.group in sweep_groups]
     windowed = [method for method in methods if method in PUBLISHED_METHODS]
-    # Spawned, since a fork would copy the progress bar's thread in whatever state it is in.
-    pool = ProcessPoolExecutor(jobs, get_context("spawn"))
-    with Progress(console=Console(stderr=True)) as progress:
+    # Forked after compiling, so that no worker imports or loads anything. A fork is safe as the bar has no thread.
+    pool = ProcessPoolExecutor(min(jobs, len(fractions) * len(methods)), get_context("fork"))
+    with Progress(console=Console(stderr=True), auto_refresh=False) as progress:
         for method in progress.track(methods, description="Compiling"):
-            MotionEstimator(None, 1, MotionSettings(method=method)).warm_up()  # once, for every worker to load
+            MotionEstimator(None, 1, MotionSettings(method=method)).warm_up()
         try:
             sweep = _sweep(pool, progress, swept, windowed) if swept and windowed else {}
             windows = {method: PUBLISHED_WINDOW_FRAMES[method] for method in windowed}
             windows |= {method: min(errors, key=errors.__getitem__) for method, errors in sweep.items()}
             settings = [MotionSettings(method=method, window_frames=windows.get(method)) for method in methods]
-            made = _attempts(pool, progress, "Comparing methods", fractions, settings)
-            attempts = dict(zip(methods, made, strict=True))
+            made = _on_each(pool, progress, "Comparing methods", attempt, fractions, settings)
         finally:
             pool.shutdown(cancel_futures=True)
-    return Study(fractions, timing, sweep_groups, sweep, windows, attempts)
+    return Study(fractions, timing, sweep_groups, sweep, windows, dict(zip(methods, made, strict=True)))
 
 
 def _sweep(pool: Executor, progress: Progress, fractions: list[Fraction], methods: list[MethodName]) -> Sweep:
-    trials = [(method, window) for method in methods for window in WINDOWS_FRAMES]
-    settings = [MotionSettings(method=method, window_frames=window) for method, window in trials]
-    sweep: Sweep = {method: {} for method in methods}
-    made = _attempts(pool, progress, "Sweeping windows", fractions, settings)
-    for (method, window), attempts in zip(trials, made, strict=True):
-        sweep[method][window] = math.sqrt(np.mean(np.concatenate([one.distances_mm for one in attempts]) ** 2))
-    return sweep
+    sums_mm2 = _on_each(pool, progress, "Sweeping windows", squared_errors_mm2, fractions, methods)
+    rms_mm = np.sqrt(np.sum(sums_mm2, axis=1) / sum(len(fraction.treatment.time_s) for fraction in fractions))
+    return {
+        method: dict(zip(WINDOWS_FRAMES, errors, strict=True))
+        for method, errors in zip(methods, rms_mm.tolist(), strict=True)
+    }
 
 
-def _attempts(
-    pool: Executor, progress: Progress, title: str, fractions: list[Fraction], settings: list[MotionSettings]
-) -> Iterator[list[Attempt]]:
-    """For each of the settings in turn, its attempt at every fraction."""
-    frames = [len(fraction.cbct.time_s) + len(fraction.treatment.time_s) for fraction in fractions]
-    bar = progress.add_task(title, total=sum(frames) * len(settings))
-    results = pool.map(attempt, fractions * len(settings), [one for one in settings for _ in fractions])
-    for _ in settings:
-        attempts = []
-        for count in frames:
-            attempts.append(next(results))
-            progress.advance(bar, count)
-        yield attempts
+def _on_each(
+    pool: Executor,
+    progress: Progress,
+    title: str,
+    work: Callable[[Fraction, Choice], Outcome],
+    fractions: list[Fraction],
+    choices: list[Choice],
+) -> list[list[Outcome]]:
+    """For each choice, the work's outcome on every fraction."""
+    bar = progress.add_task(title, total=sum(fraction.frames for fraction in fractions) * len(choices))
+    futures = [[pool.submit(work, fraction, choice) for fraction in fractions] for choice in choices]
+    for row in futures:
+        for fraction, future in zip(fractions, row, strict=True):
+            future.result()
+            progress.update(bar, advance=fraction.frames, refresh=True)
+    return [[future.result() for future in row] for row in futures]

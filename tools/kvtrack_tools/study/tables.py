@@ -7,7 +7,8 @@ import numpy as np
 
 from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES
 from kvtrack_tools.study import published
-from kvtrack_tools.study.fraction import TREATMENT_RATE_HZ, Attempt
+from kvtrack_tools.study.attempt import Attempt
+from kvtrack_tools.study.fraction import TREATMENT_RATE_HZ
 from kvtrack_tools.study.measures import AXES, motion_parameters, percentiles, spearman, summarise
 from kvtrack_tools.study.runner import Study
 

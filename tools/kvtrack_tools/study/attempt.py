@@ -1,0 +1,85 @@
+"""One method's attempt to recover a fraction's motion from its projections."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvtrack.frame import Estimate, Exposure, Sightings
+from kvtrack.geometry import Floats, View
+from kvtrack.motion.estimator import MotionEstimator, published_method
+from kvtrack.motion.ray import Ray
+from kvtrack.motion.settings import MethodName, MotionSettings
+from kvtrack_tools.study.fraction import SAD_MM, Fraction
+from kvtrack_tools.study.published import WINDOWS_FRAMES
+
+SET_UP_MM = (0.0, 0.0, 0.0)
+"""All that anyone knows while there is no estimate."""
+
+
+class Attempt(NamedTuple):
+    """One row for each treatment frame."""
+
+    errors_mm: Floats
+    error95_mm: Floats
+    refused: NDArray[np.bool_]
+    """The method distrusted the frame, and its error is that of the estimate before."""
+
+    @property
+    def distances_mm(self) -> Floats:
+        return np.asarray(np.linalg.norm(self.errors_mm, axis=1))
+
+
+def attempt(fraction: Fraction, settings: MotionSettings) -> Attempt:
+    estimator = MotionEstimator(None, 1, settings)
+    estimates = [estimate for _, estimate in _feed(estimator, fraction)][len(fraction.cbct.time_s) :]
+    return Attempt(
+        np.array([estimate.position_mm or SET_UP_MM for estimate in estimates]) - fraction.treatment.truth_mm,
+        np.array([estimate.error95_mm for estimate in estimates], np.float64),
+        np.array([bool(estimate.faults) for estimate in estimates]),
+    )
+
+
+def squared_errors_mm2(fraction: Fraction, method: MethodName) -> list[float]:
+    """For each window of the sweep, the sum over the treatment that `attempt` would give.
+
+    Which frames are refused, and the rays of the rest, depend on no method, so the estimator runs only once.
+    """
+    estimator, treated = MotionEstimator(None, 1, MotionSettings()), slice(len(fraction.cbct.time_s), None)
+    rays: list[Ray] = []
+    shown_mm, latest_ray, located_mm = [], [], None
+    for exposure, estimate in _feed(estimator, fraction):
+        if not estimate.faults:
+            rays.append(estimator.ray(exposure))
+            located_mm = estimate.position_mm
+        shown_mm.append(estimate.position_mm or SET_UP_MM)
+        # A refused frame repeats the method's last position, unless the estimator shows it as a likely step.
+        latest_ray.append(len(rays) - 1 if estimate.position_mm == located_mm else -1)
+    latest, otherwise_mm = np.array(latest_ray[treated]), np.array(shown_mm[treated])
+    sums_mm2 = []
+    for window in WINDOWS_FRAMES:
+        own_mm = _positions_mm(rays, MotionSettings(method=method, window_frames=window))
+        positions_mm = np.where(latest[:, None] >= 0, own_mm[latest], otherwise_mm)
+        sums_mm2.append(float(np.sum((positions_mm - fraction.treatment.truth_mm) ** 2)))
+    return sums_mm2
+
+
+def _positions_mm(rays: list[Ray], settings: MotionSettings) -> Floats:
+    method, positions_mm = published_method(settings), []
+    assert method, "blend has no window"
+    for ray in rays:
+        positions_mm.append(method.locate(ray))
+        method.refit()
+    return np.array(positions_mm)
+
+
+def _feed(estimator: MotionEstimator, fraction: Fraction) -> Iterator[tuple[Exposure, Estimate]]:
+    """The CBCT and then the treatment, frame by frame, through the estimator that the service runs."""
+    scores = np.ones(1)
+    for acquisition, session in enumerate((fraction.cbct, fraction.treatment)):
+        frames = zip(session.time_s.tolist(), session.kv_angle_deg.tolist(), session.uv_mm[:, None], strict=True)
+        for time_s, angle_deg, uv_mm in frames:
+            exposure = Exposure(time_s, View(angle_deg, SAD_MM, session.sdd_mm), acquisition)
+            yield exposure, estimator.update(Sightings(exposure, uv_mm, scores))
+            estimator.refit()
