@@ -2,9 +2,12 @@
 
 import itertools
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
+
+import numpy as np
 
 from kvtrack.errors import InputError
 from kvtrack.frame import Frame
@@ -12,6 +15,8 @@ from kvtrack.geometry import turn_deg
 from kvtrack_drivers.formats import frames_xml, his, hnd, xim
 from kvtrack_drivers.formats.conventions import Machine
 from kvtrack_drivers.formats.varian_compression import compress
+
+_Files = Iterator[tuple[Path, bytes]]
 
 # Added to the frames' times, for the formats that hold a date.
 EPOCH_S = 1_700_000_000
@@ -29,8 +34,14 @@ CONVENTIONS: dict[Machine, dict[str, object]] = {
 def write_scan(folder: Path, machine: Machine, frames: Iterable[Frame]) -> None:
     """One sub-folder for each acquisition, none of which may exist yet. Frames are taken one at a time."""
     acquisitions = itertools.groupby(frames, key=lambda frame: frame.exposure.acquisition)
-    for index, (_, acquisition) in enumerate(acquisitions):
-        _WRITERS[machine](folder, index, acquisition)
+    files = (file for index, (_, run) in enumerate(acquisitions) for file in _FILES[machine](folder, index, run))
+    # Writing a frame takes about as long as making the next, so the two overlap.
+    with ThreadPoolExecutor(1) as disk:
+        file = next(files, None)
+        while file:
+            writing = disk.submit(Path.write_bytes, *file)
+            file = next(files, None)
+            writing.result()
 
 
 def _new_folder(folder: Path) -> Path:
@@ -49,7 +60,7 @@ def _panel_offset_mm(frame: Frame) -> tuple[float, float]:
     )
 
 
-def _write_xvi(root: Path, index: int, frames: Iterable[Frame]) -> None:
+def _xvi_files(root: Path, index: int, frames: Iterable[Frame]) -> _Files:
     uid = f"2.25.{index + 1}"
     folder = _new_folder(root / f"img_{uid}")
     entries, start_s = [], None
@@ -59,10 +70,10 @@ def _write_xvi(root: Path, index: int, frames: Iterable[Frame]) -> None:
             fixed = f"SAD {his.SAD_MM:g} mm, SDD {his.SDD_MM:g} mm and a {his.PANEL_MM:g} mm panel"
             raise InputError(folder, f"XVI files can only stand for {fixed}")
         start_s = frame.exposure.time_s if start_s is None else start_s
-        (folder / f"{seq:05}.{uid}.his").write_bytes(his_bytes(frame))
+        yield folder / f"{seq:05}.{uid}.his", his_bytes(frame)
         entries.append(frames_xml_entry(frame, seq, start_s))
     document = f'<?xml version="1.0"?>\n<ProjectionSet><Frames>\n{"".join(entries)}</Frames></ProjectionSet>\n'
-    (folder / frames_xml.FILE_NAME).write_text(document, encoding="utf-8")
+    yield folder / frames_xml.FILE_NAME, document.encode()
 
 
 def his_bytes(frame: Frame) -> bytes:
@@ -70,7 +81,9 @@ def his_bytes(frame: Frame) -> bytes:
     pixels_offset = his.HEADER_BYTES + _HIS_EXTRA_BYTES
     sizes = (his.HEADER_BYTES, 100, pixels_offset + 2 * rows * columns, _HIS_EXTRA_BYTES)
     header = struct.pack(his.LAYOUT, his.MAGIC, *sizes, 1, 1, columns, rows, 1, 0, 0.0, his.UINT16)
-    return header.ljust(pixels_offset, b"\0") + bytes((65535 - frame.pixels.clip(1, 65534)).astype("<u2", order="C"))
+    counts = np.empty((rows, columns), "<u2")
+    frame.pixels.clip(1, 65534, counts, casting="unsafe")
+    return header.ljust(pixels_offset, b"\0") + np.subtract(65535, counts, out=counts).data
 
 
 def frames_xml_entry(frame: Frame, seq: int, start_s: float) -> str:
@@ -92,10 +105,10 @@ def _elements(fields: dict[str, object]) -> str:
     return "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
 
 
-def _write_truebeam(root: Path, index: int, frames: Iterable[Frame]) -> None:
+def _truebeam_files(root: Path, index: int, frames: Iterable[Frame]) -> _Files:
     folder = _new_folder(root / "Acquisitions" / str(index + 1))
     for number, frame in enumerate(frames):
-        (folder / f"Proj_{number:05}.xim").write_bytes(xim_bytes(frame, xim_properties(frame)))
+        yield folder / f"Proj_{number:05}.xim", xim_bytes(frame, xim_properties(frame))
 
 
 def xim_properties(frame: Frame) -> dict[str, float]:
@@ -149,13 +162,13 @@ def xim_bytes(frame: Frame, properties: dict[str, float]) -> bytes:
     return b"".join(parts)
 
 
-def _write_obi(root: Path, index: int, frames: Iterable[Frame]) -> None:
+def _obi_files(root: Path, index: int, frames: Iterable[Frame]) -> _Files:
     """OBI holds one panel position for a whole scan: the first frame's. Flex is left for calibration to find."""
     folder = _new_folder(root / f"Acquisition{index + 1}" / "Scan0")
     for number, frame in enumerate(frames):
         if number == 0:
-            (folder.parent / hnd.INFO_NAME).write_text(_projection_info(frame), encoding="utf-8")
-        (folder / f"Proj_{number:05}.hnd").write_bytes(hnd_bytes(frame))
+            yield folder.parent / hnd.INFO_NAME, _projection_info(frame).encode()
+        yield folder / f"Proj_{number:05}.hnd", hnd_bytes(frame)
 
 
 def _projection_info(frame: Frame) -> str:
@@ -193,8 +206,8 @@ def hnd_bytes(frame: Frame) -> bytes:
     return b"".join([header, *compress(frame.pixels)])
 
 
-_WRITERS: dict[Machine, Callable[[Path, int, Iterable[Frame]], None]] = {
-    "elekta-xvi": _write_xvi,
-    "varian-obi": _write_obi,
-    "varian-truebeam": _write_truebeam,
+_FILES: dict[Machine, Callable[[Path, int, Iterable[Frame]], _Files]] = {
+    "elekta-xvi": _xvi_files,
+    "varian-obi": _obi_files,
+    "varian-truebeam": _truebeam_files,
 }

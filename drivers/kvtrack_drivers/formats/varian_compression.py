@@ -55,8 +55,7 @@ class Compressed(NamedTuple):
 
 
 def warm_up() -> None:
-    table, stored = compress(np.zeros((4, 4), np.int32))
-    Compressed(4, 4, 0, len(table), len(stored)).read(io.BytesIO(table + stored))
+    Compressed(4, 4, 0, table_bytes(4, 4), 64).read(io.BytesIO(bytes(100)))
 
 
 def table_bytes(columns: int, rows: int) -> int:
@@ -123,12 +122,21 @@ def _four_pixels(
 def compress(pixels: Counts) -> tuple[bytes, bytes]:
     """The table and the stored pixels."""
     rows, columns = pixels.shape
-    flat = pixels.astype("<i4").ravel()
-    differences = np.diff(flat[columns:] - flat[:-columns])
-    codes = np.zeros(4 * table_bytes(columns, rows), np.uint8)
-    used = codes[: len(differences)]
-    used += differences != differences.astype(np.int8)
-    used += differences != differences.astype(np.int16)
-    table = codes[0::4] | codes[1::4] << 2 | codes[2::4] << 4 | codes[3::4] << 6
-    kept = np.array([0x0001, 0x0101, 0x01010101], "<u4")[used].view(np.bool_)
-    return table.tobytes(), flat[: columns + 1].tobytes() + differences.view(np.uint8)[kept].tobytes()
+    flat = np.ascontiguousarray(pixels, "<i4").ravel()
+    table, stored = np.zeros(table_bytes(columns, rows), np.uint8), np.empty(4 * flat.size, np.uint8)
+    length = _pack(np.diff(flat[columns:] - flat[:-columns]), table, stored)
+    return table.tobytes(), flat[: columns + 1].tobytes() + stored[:length].data
+
+
+@kernel
+def _pack(differences: Any, table: Any, stored: Any) -> int:
+    """Returns the number of bytes stored. Each difference writes four, and the next overwrites the spare ones."""
+    at = 0
+    for i in range(len(differences)):
+        difference = differences[i]
+        code = int(difference != np.int8(difference)) + int(difference != np.int16(difference))
+        table[i >> 2] |= code << 2 * (i & 3)
+        for byte in range(4):
+            stored[np.uintp(at + byte)] = difference >> 8 * byte
+        at += 1 << code
+    return at
