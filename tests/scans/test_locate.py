@@ -7,6 +7,7 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import to_pixel
 from kvtrack.plan import Plan
 from kvtrack.settings import load
+from kvtrack_tools.scans.spots import _over_squares
 
 
 def pixel_options(scan, markers):
@@ -66,3 +67,10 @@ def test_a_plan_is_replaced_only_when_asked(kvtrack, scan, tmp_path):
     kvtrack("locate", scan.frames, "--markers", 1, "--out", path, "--overwrite")
     found = load(Plan, path).positions_mm - scan.moved_mm.mean(0)
     assert np.linalg.norm(found - scan.planned_mm, axis=1).min() < 1
+
+
+@pytest.mark.parametrize("width", [3, 12, 13])
+def test_the_quick_filter_gives_the_minimum_of_each_square(width):
+    cells = np.random.default_rng(0).random((30, 41), np.float32)
+    expected = np.lib.stride_tricks.sliding_window_view(cells, (width, width)).min((2, 3))
+    np.testing.assert_array_equal(_over_squares(np.minimum, cells, width), expected)

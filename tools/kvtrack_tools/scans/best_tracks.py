@@ -14,13 +14,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.geometry import Floats, View, magnification
+from kvtrack.geometry import Floats, Mm, View, magnification
 from kvtrack_tools.scans.mean_positions import fit_mean_positions, project_all
 
 ROUNDS = 2
 LEAST_SIGMA_MM, LEAST_TAU_MM = 0.3, 0.15
-MISSING_MM = 2.0
-"""Leaving a marker out of a frame costs as much as a sighting this far off its track, both there and back."""
+MISSING_MM, MISSING_SIGMAS = 2.0, 3.0
+"""Leaving a marker out of a frame costs as much as a sighting 2 mm + 3σ off, with a 2 mm step there and back."""
 SECOND_CHOICE_COST = 0.2
 FURTHEST_SECOND_CHOICE_MM = 3.0
 
@@ -55,11 +55,14 @@ def _cheapest_track(deviations: Floats) -> NDArray[np.intp]:
     own = _cost(sizes / sigma)
     own[:, 1:] += np.where(sizes[:, 1:] < FURTHEST_SECOND_CHOICE_MM, SECOND_CHOICE_COST, np.inf)
     own[np.isnan(own)] = np.inf
-    own[:, -1] = _cost(np.array(MISSING_MM / sigma + 3)) + _cost(np.array(MISSING_MM / tau))
+    leaving = _cost(MISSING_MM / tau)
+    own[:, -1] = _cost(MISSING_MM / sigma + MISSING_SIGMAS) + leaving
+    u, v = deviations.transpose(2, 0, 1)
+    steps = _cost(np.hypot(u[1:, :, None] - u[:-1, None], v[1:, :, None] - v[:-1, None]) / tau)
+    steps[np.isnan(steps)] = leaving / 2
     total, came_from = own[0], np.zeros(own.shape, np.intp)
     for k in range(1, len(own)):
-        steps = _cost(np.linalg.norm(deviations[k, :, None] - deviations[k - 1], axis=2) / tau)
-        ways = total + np.nan_to_num(steps, nan=float(_cost(np.array(MISSING_MM / tau))) / 2)
+        ways = total + steps[k - 1]
         came_from[k], total = ways.argmin(1), ways.min(1) + own[k]
     track = np.full(len(own), total.argmin())
     for k in range(len(own) - 1, 0, -1):
@@ -67,8 +70,9 @@ def _cheapest_track(deviations: Floats) -> NDArray[np.intp]:
     return np.where(track == own.shape[1] - 1, -1, track)
 
 
-def _cost(sizes: Floats) -> Floats:
-    return 2 * np.log1p(sizes**2 / 2)
+def _cost(sizes: Mm) -> Mm:
+    cost: Mm = 2 * np.log1p(sizes**2 / 2)
+    return cost
 
 
 def _spread(deviations: Floats, least: float) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -110,9 +111,9 @@ def _clicks(sightings: Sightings, frame: Frame) -> Clicks:
 
 def _apart_mm(first: Sightings, second: Sightings) -> float:
     """The median over the markers seen in both, at the isocentre."""
-    distances = np.linalg.norm(first.uv_mm - second.uv_mm, axis=1) / magnification(0.0, first.exposure.view)
-    shared = distances[np.isfinite(distances)]
-    return float(np.median(shared)) if len(shared) else np.inf
+    distances = np.hypot(*(first.uv_mm - second.uv_mm).T)
+    shared: list[float] = distances[np.isfinite(distances)].tolist()
+    return median(shared or [np.inf]) / magnification(0.0, first.exposure.view)
 
 
 def _usable(sightings: Sightings, result: Result) -> bool:

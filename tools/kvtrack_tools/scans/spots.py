@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from kvtrack.frame import Frame
 from kvtrack.geometry import Floats, from_pixel, magnification
-from kvtrack.markers.flatten import DEAD_COUNT
+from kvtrack.markers.flatten import DEAD_COUNT, Cells
 
 SPOT = np.dtype([("uv_mm", "f8", 2), ("darkness", "f8"), ("length_mm", "f8"), ("width_mm", "f8")])
 """The place on the panel, the peak attenuation above the background, and the size at the isocentre."""
@@ -27,7 +27,8 @@ def find_spots(frame: Frame, most: int) -> Spots:
     binning = max(1, round(CELL_MM / pixel_mm))
     cell_mm = binning * pixel_mm
     darkness, noise = _darkness(frame, binning, round(WIDEST_MM / cell_mm))
-    peaks = np.argwhere((darkness > LEAST_HEIGHT * noise) & (darkness == ndimage.maximum_filter(darkness, 3)))
+    highest_nearby = _over_squares(np.maximum, np.pad(darkness, 1, "edge"), 3)
+    peaks = np.argwhere((darkness > LEAST_HEIGHT * noise) & (darkness == highest_nearby))
     claimed, spots = np.zeros(darkness.shape, bool), []
     for row, column in peaks[np.argsort(-darkness[tuple(peaks.T)])[: 6 * most]]:
         cells = None if claimed[row, column] else _claim(darkness, claimed, row, column, round(LONGEST_MM / cell_mm))
@@ -40,7 +41,7 @@ def find_spots(frame: Frame, most: int) -> Spots:
     return np.array(spots, SPOT)
 
 
-def _darkness(frame: Frame, binning: int, widest_cells: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _darkness(frame: Frame, binning: int, widest_cells: int) -> tuple[Cells, Cells]:
     """The attenuation of whatever is too narrow to be anatomy (a top-hat filter), and the local noise."""
     pixels = np.where(frame.pixels > DEAD_COUNT, frame.pixels, np.roll(frame.pixels, (2, 2), (0, 1)))
     rows, columns = (size - size % binning for size in pixels.shape)
@@ -50,12 +51,21 @@ def _darkness(frame: Frame, binning: int, widest_cells: int) -> tuple[NDArray[np
     attenuation = -np.log(cells)
     smooth = ndimage.gaussian_filter(attenuation, BLUR_CELLS, truncate=2.5)
     noise = ndimage.uniform_filter(np.abs(attenuation - smooth), NOISE_CELLS) + 1e-3
-    return ndimage.white_tophat(smooth, widest_cells) - NOISE_FLOOR * noise, noise
+    eroded = _over_squares(np.minimum, np.pad(smooth, widest_cells - 1, "symmetric"), widest_cells)
+    return smooth - _over_squares(np.maximum, eroded, widest_cells) - NOISE_FLOOR * noise, noise
 
 
-def _claim(
-    darkness: NDArray[np.float32], claimed: NDArray[np.bool_], row: int, column: int, reach: int
-) -> NDArray[np.intp] | None:
+def _over_squares(extreme: np.ufunc, cells: Cells, width: int) -> Cells:
+    """The minimum or maximum of every whole square of `cells`. By doubling, several times as fast as SciPy."""
+    covered = 1
+    while step := min(covered, width - covered):
+        cells = extreme(cells[:-step], cells[step:])
+        cells = extreme(cells[:, :-step], cells[:, step:])
+        covered += step
+    return cells
+
+
+def _claim(darkness: Cells, claimed: NDArray[np.bool_], row: int, column: int, reach: int) -> NDArray[np.intp] | None:
     """The (row, column) of the cells joined to a peak above half its height; None if they are part of more."""
     top, left = max(0, row - reach), max(0, column - reach)
     window = np.s_[top : row + reach + 1, left : column + reach + 1]

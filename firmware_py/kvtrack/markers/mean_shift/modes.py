@@ -66,13 +66,18 @@ def _shift_once(
     long, wide = scale / 2 * outline.half_length**2, scale / 2 * outline.half_width**2
     row_variance = long * sin * sin + wide * cos * cos
     lean, column_variance = (long - wide) * sin * cos / row_variance, long * wide / row_variance
+    narrowing = math.exp(-1 / column_variance)
     total = sum_columns = sum_rows = 0.0
     top, bottom = _span(row, REACH_SIGMAS * math.sqrt(row_variance), patch.shape[0])
     for r in range(top, bottom):
         middle, of_row = column + lean * (r - row), (r - row) ** 2 / row_variance
         left, right = _span(middle, REACH_SIGMAS * math.sqrt(column_variance), patch.shape[1])
+        # Along a row the Gaussian changes by a ratio that itself changes by a constant, which spares an exp a pixel.
+        gaussian = math.exp(-0.5 * (of_row + (left - middle) ** 2 / column_variance))
+        ratio = math.exp((middle - left - 0.5) / column_variance)
         for c in range(left, right):
-            weight = math.exp(-0.5 * (of_row + (c - middle) ** 2 / column_variance)) * min(patch[r, c], ceiling)
+            weight = gaussian * min(patch[r, c], ceiling)
+            gaussian, ratio = gaussian * ratio, ratio * narrowing
             total += abs(weight)
             sum_columns += weight * (c - column)
             sum_rows += weight * (r - row)
