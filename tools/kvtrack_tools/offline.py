@@ -32,7 +32,7 @@ def offline_settings(
         if value is not None:
             section = getattr(settings, name)
             changed = section.model_dump(exclude_unset=True) | {key: value}
-            option = Path("--" + key.replace("_", "-"))
+            option = "--" + key.replace("_", "-")
             settings = settings.model_copy(update={name: validate(type(section), changed, option)})
     return settings
 

@@ -54,7 +54,7 @@ def command(
     arcs = keys["arcs"] if speed_deg_s is None else keys["arcs"][:1]
     keys["arcs"] = [arc | _given(duration_s=duration_s, speed_deg_s=speed_deg_s, rate_hz=rate_hz) for arc in arcs]
     keys["arcs"][0] |= _given(start_deg=start_deg)
-    settings = validate(type(base), keys, Path("options"))
+    settings = validate(type(base), keys, "options")
     planned = load(Plan, plan) if plan else planned
     count = export.export_scan(out, settings, planned, lambda due: track(due, "Writing", console=Console(stderr=True)))
     words = ["kvtrack", "track", out / export.FRAMES, "--plan", out / export.PLAN, "--site", out / export.SITE]
@@ -71,7 +71,7 @@ def _load_scene(name: str) -> tuple["SimulatedSettings", "Plan"]:
     if example := EXAMPLES.get(name.lower()):
         return SimulatedSettings(**example.keys), example.plan
     if not Path(name).is_file():
-        raise InputError(name, f"neither a file nor one of {', '.join(EXAMPLES)}")
+        raise InputError(Path(name) if "/" in name else name, f"neither a file nor one of {', '.join(EXAMPLES)}")
     settings = load(SimulatedSettings, Path(name))
     if "arcs" not in settings.model_fields_set:
         settings = settings.model_copy(update={"arcs": [Arc()]})  # not the live driver's hour of frames
