@@ -142,9 +142,11 @@ class Record:
         for number, fields in self.lines():
             if fields.get("type") == "entry":
                 try:
-                    yield _entry(fields)
-                except (KeyError, TypeError, ValueError):
+                    entry = _entry(fields)
+                    _check_markers(entry.event, len(self.plan.markers))
+                except (LookupError, AttributeError, TypeError, ValueError):
                     raise InputError(self.journal, "is damaged", f"line {number}") from None
+                yield entry
 
     def frame(self, entry: Entry) -> Frame | None:
         """The entry's frame, if it was stored whole."""
@@ -179,6 +181,21 @@ def _entry(fields: dict[str, Any]) -> Entry:
         _vector(fields.get("shift_mm")),
         tuple(fields["pixels"]) if "pixels" in fields else None,
     )
+
+
+def _check_markers(event: events.Event, count: int) -> None:
+    """Replay hands these to kernels, which check no index."""
+    match event:
+        case events.Seen(sightings):
+            fits = (sightings.uv_mm.shape, sightings.scores.shape) == ((count, 2), (count,))
+        case events.MarkerExcluded(marker):
+            fits = marker in range(count)
+        case events.Relocked(pixels):
+            fits = pixels.keys() <= set(range(count))
+        case _:
+            fits = True
+    if not fits:
+        raise ValueError("not the plan's markers")
 
 
 def _event(fields: dict[str, Any]) -> events.Event:

@@ -77,6 +77,9 @@ def test_a_journal_cut_anywhere_opens_with_every_whole_entry(journal):
         ('"format":1', '"format":2', "needs a newer kvtrack"),
         ('"kind":"restart"', '"kind":"restart', "line 2: is damaged"),
         ('"kind":"restart"', '"kind":"reboot"', "line 2: is damaged"),
+        ('"kind":"restart"', '"kind":"exclude-marker","marker":3', "line 2: is damaged"),
+        ('"uv_mm":[', '"uv_mm":[null,', "is damaged"),
+        ('"state":"searching"', '"state":0', "line 2: is damaged"),
         ('"type":"header"', '"type":"other"', "header"),
     ],
 )
