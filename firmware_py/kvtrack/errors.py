@@ -49,6 +49,8 @@ def without_patient_id(text: str | PathLike[str]) -> str:
 
 def without_identity(text: str, identity: str) -> str:
     """`text` with each word of `identity` masked: a patient's name and ID, as a file states them."""
+    if not identity:
+        return text
     identity = identity[:_MAX_IDENTITY_LENGTH]
     for word in re.findall(r"[^\s^=,]{3,}", identity) + re.findall(r"[^\W_]{3,}", identity):
         text = re.sub(rf"(?i)(?<![^\W_]){re.escape(word)}(?![^\W_])", "***", text)
@@ -57,6 +59,8 @@ def without_identity(text: str, identity: str) -> str:
 
 def printable(text: str) -> str:
     """On one line, and with nothing that a terminal would act on."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else "?" for character in text)
 
 

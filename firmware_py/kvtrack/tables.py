@@ -10,7 +10,10 @@ from kvtrack.geometry import to_pixel
 from kvtrack.safety.faults import fault_names
 from kvtrack.safety.result import Hold, Result
 
-AXES = ("lr", "si", "ap")
+AXIS_ENDS = {"LR": ("left", "right"), "SI": ("superior", "inferior"), "AP": ("anterior", "posterior")}
+"""In the patient's own directions: the positive end, then the negative."""
+AXIS_LABELS = tuple(AXIS_ENDS)
+AXES = tuple(label.lower() for label in AXIS_LABELS)
 POSITION_COLUMNS = (
     *("time_s", "kv_angle_deg", "state", "fault", "beam_hold"),
     *(f"{axis}_mm" for axis in AXES),

@@ -11,11 +11,11 @@ from kvtrack.frame import Couch, Exposure, Frame
 from kvtrack.geometry import View, centred_panel, project, to_pixel
 from kvtrack_drivers.formats.scan import open_scan
 from kvtrack_drivers.formats.scan_writer import write_scan
-from kvtrack_drivers.imagers.folder_settings import read_folder_settings
 from kvtrack_tools.cli import build_app
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import fit_flex
 from kvtrack_tools.commissioning.shift_proof import prove_shift
+from kvtrack_tools.site import read_folder_settings
 
 SHIFT_MM = (5.0, -15.0, 10.0)
 PANEL = centred_panel(160, 160, 0.6)

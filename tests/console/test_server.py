@@ -15,7 +15,7 @@ import pytest
 
 from console.running import console_process
 from console.statuses import LABEL, update
-from kvtrack.settings import MAX_FILE_BYTES
+from kvtrack.strict_yaml import MAX_FILE_BYTES
 from kvtrack_tools.rig import KVTRACK
 
 SITE = "{mode: phantom, imager: {driver: simulated}, outputs: [{driver: udp}], record: {directory: .}}"

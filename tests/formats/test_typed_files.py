@@ -10,8 +10,7 @@ from kvtrack.safety.faults import Fault
 from kvtrack.settings import load
 from kvtrack_drivers.formats.sightings_file import read_sightings
 from kvtrack_drivers.formats.trace_file import read_trace
-from kvtrack_drivers.imagers.folder_settings import read_folder_settings
-from kvtrack_tools.site import load_site
+from kvtrack_tools.site import load_site, read_folder_settings
 
 HEADER = "time_s,kv_angle_deg,sad_mm,sdd_mm,u1_mm,v1_mm,score1\n"
 SIGHTINGS = HEADER + "1.125,359.500,1000.000,1500.000,-11.250,4.125,0.875\n1.250,0.500,1000.000,1500.000,,,\n"

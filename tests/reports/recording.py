@@ -17,7 +17,7 @@ from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.result import Hold
 from kvtrack.service.journal import Journal
 from kvtrack_drivers.simulator.settings import three_seeds
-from kvtrack_tools.reports.fraction_timeline import Header
+from kvtrack_tools.reports.linked_records import Header
 
 RATE_HZ = 5
 LATENCY_S = 0.002

@@ -37,10 +37,21 @@ def load_site(path: Path) -> Site:
     return Site(config, imager, output_settings(config.outputs, path), plan)
 
 
+def read_folder_settings(site_file: Path) -> FolderSettings:
+    """For commands that make no sense with another kind of imager."""
+    if imager := _folder_imager(site_file):
+        return imager
+    raise InputError(site_file, "reading files needs an imager with `driver: folder`", "imager")
+
+
 def open_site_scan(folder: Path, site_file: Path | None) -> "Scan":
     """A scan, read with the site's signs, units and flex where its imager is a watched folder."""
     from kvtrack_drivers.formats.scan import open_scan
 
-    section = load(SiteSections, site_file).imager if site_file else None
-    imager = imager_settings(section, site_file) if section and site_file else None
-    return open_scan(folder, imager if isinstance(imager, FolderSettings) else None)
+    return open_scan(folder, _folder_imager(site_file) if site_file else None)
+
+
+def _folder_imager(site_file: Path) -> FolderSettings | None:
+    section = load(SiteSections, site_file).imager
+    imager = imager_settings(section, site_file) if section else None
+    return imager if isinstance(imager, FolderSettings) else None

@@ -7,13 +7,12 @@ from typing import Any
 from kvtrack.couch import Readout
 from kvtrack.errors import printable
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
-
-_DIRECTIONS = (("left", "right"), ("superior", "inferior"), ("anterior", "posterior"))
+from kvtrack.tables import AXIS_ENDS
 
 
 def in_words(vector_mm: Sequence[float], position: PatientPosition) -> str:
     """A vector in room axes as, for instance, "1.2 mm left, 0.3 mm inferior, 0.0 mm anterior"."""
-    parts = zip(vector_mm, PATIENT_SIGNS[position], _DIRECTIONS, strict=True)
+    parts = zip(vector_mm, PATIENT_SIGNS[position], AXIS_ENDS.values(), strict=True)
     return ", ".join(f"{abs(part):.1f} mm {words[part * sign < 0]}" for part, sign, words in parts)
 
 

@@ -15,9 +15,9 @@ def command(
     from kvtrack.errors import without_patient_id
     from kvtrack_drivers.formats.conventions import Conventions
     from kvtrack_drivers.formats.scan_index import index_scan
-    from kvtrack_drivers.imagers.folder_settings import read_folder_settings
     from kvtrack_tools.commissioning.scan_picture import save_picture
     from kvtrack_tools.commissioning.scan_summary import Survey
+    from kvtrack_tools.site import read_folder_settings
 
     survey = Survey(path, index_scan(path, read_folder_settings(site) if site else Conventions()))
     for name, value in survey.lines():

@@ -8,7 +8,7 @@ import typer
 
 from kvtrack.errors import InputError, without_patient_id
 from kvtrack_tools import options
-from kvtrack_tools.commissioning.free_name import next_free
+from kvtrack_tools.new_files import next_free
 
 if TYPE_CHECKING:
     from kvtrack_tools.qa.findings import Findings
@@ -115,8 +115,10 @@ def static(
     test.finish(static_test(records, shift_mm, test.criteria))
 
 
-@command.command()
-def dynamic(
+@command.command("interruption", help="The dynamic test across a beam hold and a couch shift.")
+@command.command("dynamic", help="A moving phantom against the trace that its platform played.")
+def against_a_trace(
+    context: typer.Context,
     record: Record = None,
     trace: Trace = None,
     started: Started = None,
@@ -125,32 +127,15 @@ def dynamic(
     site: Site = None,
     out: options.Out = Path(),
 ) -> None:
-    """A moving phantom against the trace that its platform played."""
-    from kvtrack_tools.qa.dynamic import dynamic_test
+    from kvtrack_tools.qa.dynamic import dynamic_test, interruption_test
 
-    test, clock = _Test("dynamic", criteria, out), _clock(started)
-    if simulation := test.simulation(simulate, site, record, started):
-        record, trace, clock = simulation.dynamic(trace)
-    test.finish(dynamic_test(_given(record, "RECORD"), _given(trace, "--trace"), clock, test.criteria))
-
-
-@command.command()
-def interruption(
-    record: Record = None,
-    trace: Trace = None,
-    started: Started = None,
-    criteria: CriteriaName = "default",
-    simulate: Simulate = False,
-    site: Site = None,
-    out: options.Out = Path(),
-) -> None:
-    """The dynamic test across a beam hold and a couch shift."""
-    from kvtrack_tools.qa.dynamic import interruption_test
-
-    test, clock = _Test("interruption", criteria, out), _clock(started)
-    if simulation := test.simulation(simulate, site, record, trace, started):
-        record, trace, clock = simulation.interruption()
-    test.finish(interruption_test(_given(record, "RECORD"), _given(trace, "--trace"), clock, test.criteria))
+    name = str(context.info_name)
+    interrupted = name == "interruption"  # whose simulation plays a trace of its own
+    test, clock = _Test(name, criteria, out), _clock(started)
+    if simulation := test.simulation(simulate, site, record, started, interrupted and trace):
+        record, trace, clock = simulation.interruption() if interrupted else simulation.dynamic(trace)
+    judge = interruption_test if interrupted else dynamic_test
+    test.finish(judge(_given(record, "RECORD"), _given(trace, "--trace"), clock, test.criteria))
 
 
 @command.command()

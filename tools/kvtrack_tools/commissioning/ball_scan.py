@@ -72,9 +72,3 @@ def find_ball(folders: list[Path], imager: FolderSettings, diameter_mm: float) -
             cause = f"a {diameter_mm:g} mm ball was found near the isocentre in {seen} of {len(scan)} frames"
             raise InputError(folder, f"{cause}, and {_MIN_SIGHTINGS} are needed; see `kvtrack inspect`")
     return BallSightings(views, np.array(uv_mm), np.array(directions), frames, flipped_frames, couch_mm)
-
-
-def largest_gap_deg(angles_deg: Floats) -> float:
-    """The widest range of angles with no frame."""
-    ordered = np.sort(angles_deg % 360.0)
-    return float(np.diff(ordered, append=ordered[:1] + 360.0).max()) if len(ordered) else 360.0

@@ -9,12 +9,12 @@ from kvtrack.errors import InputError, without_patient_id
 from kvtrack.geometry import Vector
 from kvtrack.settings import load
 from kvtrack_drivers.imagers.calibration import Calibration, Check
-from kvtrack_drivers.imagers.folder_settings import read_folder_settings
 from kvtrack_tools.commissioning.ball_scan import find_ball
 from kvtrack_tools.commissioning.calibration_report import write_flex_report, write_shift_report
 from kvtrack_tools.commissioning.flex_fit import fit_flex
-from kvtrack_tools.commissioning.free_name import next_free
 from kvtrack_tools.commissioning.shift_proof import check_shift_is_telling, prove_shift
+from kvtrack_tools.new_files import next_free
+from kvtrack_tools.site import read_folder_settings
 
 FILE_NAME = "calibration.yaml"
 _FIRST_LINE = "# Written by `kvtrack calibrate`. Name this file under `imager: calibration:` in the site file.\n"

@@ -8,7 +8,8 @@ from scipy.optimize import least_squares
 from kvtrack.geometry import Floats
 from kvtrack_drivers.imagers.calibration import Check
 from kvtrack_drivers.imagers.flex import DIRECTIONS, TERMS, Direction, Flex, FlexCurve, flex_terms
-from kvtrack_tools.commissioning.ball_scan import BallSightings, largest_gap_deg
+from kvtrack_tools.angles import arc_deg
+from kvtrack_tools.commissioning.ball_scan import BallSightings
 
 MIN_FOUND_PERCENT = 80.0
 # The curve's shortest wave is 120° long.
@@ -38,7 +39,7 @@ def fit_flex(ball: BallSightings) -> FlexFit:
     for direction in DIRECTIONS:
         turning = ball.directions == direction
         angles_deg, seen_mm = ball.angles_deg[turning], ball.at_isocentre_mm[turning]
-        gap = Check.of(f"Largest gap in the angles, {direction} (°)", largest_gap_deg(angles_deg), MAX_GAP_DEG)
+        gap = Check.of(f"Largest gap in the angles, {direction} (°)", 360.0 - arc_deg(angles_deg), MAX_GAP_DEG)
         result.checks.append(gap)
         if not gap.passed:
             continue

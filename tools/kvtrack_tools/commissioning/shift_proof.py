@@ -10,7 +10,8 @@ from scipy.optimize import least_squares
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats, Vector, View, project
 from kvtrack_drivers.imagers.calibration import Check
-from kvtrack_tools.commissioning.ball_scan import BallSightings, largest_gap_deg
+from kvtrack_tools.angles import arc_deg
+from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import found_check, rms_mm
 
 MIN_MOVE_MM, MIN_DIFFERENCE_MM, MAX_SHIFT_MM = 4.0, 2.0, 22.0
@@ -59,7 +60,7 @@ def prove_shift(ball: BallSightings, stated_mm: Vector, couch_before_mm: Vector 
     side_ratio = min(rms_mm(opposite_mm) / max(rms_mm(residuals_mm), 1e-3), 99.0)
     checks = [
         found_check(ball),
-        Check.of("Arc covered (°)", 360.0 - largest_gap_deg(ball.angles_deg), MIN_ARC_DEG, at_least=True),
+        Check.of("Arc covered (°)", arc_deg(ball.angles_deg), MIN_ARC_DEG, at_least=True),
         *(
             Check.of(f"Error along {axis} (mm)", abs(error_mm), MAX_ERROR_MM)
             for axis, error_mm in zip("XYZ", measured_mm - stated_mm, strict=True)

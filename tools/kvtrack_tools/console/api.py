@@ -11,7 +11,8 @@ from aiohttp.typedefs import Handler
 from kvtrack.errors import InputError
 from kvtrack.plan import Plan
 from kvtrack.requests import Request
-from kvtrack.settings import MAX_FILE_BYTES, Model, Number, Settings, parse_yaml, validate
+from kvtrack.settings import Model, Number, Settings, validate
+from kvtrack.strict_yaml import MAX_FILE_BYTES, parse_yaml
 from kvtrack_tools.console.board import Board
 from kvtrack_tools.control_client import call, wait_until_attentive
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from aiohttp import web
 
 from kvtrack.errors import InputError
-from kvtrack.settings import MAX_FILE_BYTES
+from kvtrack.strict_yaml import MAX_FILE_BYTES
 from kvtrack_tools.console.access import Access, add_headers
 from kvtrack_tools.console.api import Api, refuse_in_words
 from kvtrack_tools.console.board import Board

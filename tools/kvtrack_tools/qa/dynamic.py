@@ -71,7 +71,7 @@ def _compare(findings: Findings, trace_file: Path, started: time | None, criteri
     """Aligns the clocks, and adds to `findings` all that bears on whether the comparison can be believed."""
     timeline, trace = findings.timelines[0], read_trace(trace_file)
     check_length(trace_file, trace.duration_s)
-    check_length(timeline.name, timeline.duration_s)
+    check_length(timeline.parts[0].record.folder, timeline.duration_s)
     frames = timeline.rows[timeline.tracked]
     time_s, couch_mm = taken_s(frames), _couch_mm(timeline, frames["at_s"])
     findings.facts |= {"Trace": trace_file.name, "Axes": "the room's: LR is X, SI is Y, AP is Z"}

@@ -11,8 +11,6 @@ import numpy as np
 from kvtrack.geometry import Floats
 from kvtrack_tools.reports.fraction_timeline import Timeline
 
-AXES = ("LR", "SI", "AP")
-
 Bound = Literal["under", "within ±", "at least", "at most"]
 _COMPARE = {
     "under": operator.lt,

@@ -6,11 +6,12 @@ import numpy as np
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
+from kvtrack.tables import AXIS_LABELS
 from kvtrack_drivers.formats.table import Table, mostly_numbers
 from kvtrack_drivers.formats.trace_file import Trace
 from kvtrack_tools.qa.alignment import align, alignment_checks, lag_evidence
 from kvtrack_tools.qa.criteria import Criteria
-from kvtrack_tools.qa.findings import AXES, Check, Curves, Findings, check
+from kvtrack_tools.qa.findings import Check, Curves, Findings, check
 from kvtrack_tools.qa.measures import LEAST_FRAMES, agreement, coverage
 from kvtrack_tools.reports.fraction_timeline import Timeline
 
@@ -62,7 +63,7 @@ def latency_test(record: Path, reference_file: Path, reference_delay_ms: float, 
     }
     waiting_ms = 500 * np.median(np.diff(sent_s))
     findings.facts |= {
-        "Axis": AXES[axis],
+        "Axis": AXIS_LABELS[axis],
         "Reference's own delay": f"{reference_delay_ms:g} ms, included in the lag",
         "Mean age of a position in use": f"{lag_ms + waiting_ms:.0f} ms: the lag and half a frame period",
     }
@@ -96,7 +97,7 @@ def _motion_checks(true_mm: Floats, logged_s: Floats, sent_s: Floats) -> list[Ch
     ]
 
 
-def check_length(source: Path | str, duration_s: float) -> None:
+def check_length(source: Path, duration_s: float) -> None:
     if duration_s > 3600 * MAX_HOURS:
         raise InputError(source, f"lasts more than {MAX_HOURS} hours; times must be in seconds")
 

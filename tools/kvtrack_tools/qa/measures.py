@@ -4,6 +4,7 @@ import numpy as np
 
 from kvtrack.geometry import Floats
 from kvtrack.safety.faults import Fault
+from kvtrack_tools.angles import arc_deg
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, check, mean_or_nan
 from kvtrack_tools.reports.fraction_timeline import Rows, Timeline
@@ -50,12 +51,6 @@ def tracked_percent(timeline: Timeline) -> float:
     return float(
         100 * tracked.sum() / max(tracked.sum() + untracked.sum() + timeline.lost_frames + timeline.dropped, 1)
     )
-
-
-def arc_deg(angles_deg: Floats) -> float:
-    """The shortest arc that holds every angle."""
-    ordered = np.sort(angles_deg % 360)
-    return float(360 - np.diff(ordered, append=ordered[0] + 360).max()) if len(ordered) else 0.0
 
 
 def coverage(timelines: list[Timeline], suffix: str = "") -> list[Check]:

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from kvtrack.errors import InputError
+from kvtrack.tables import AXIS_LABELS
 from kvtrack_tools.qa.criteria import Criteria
-from kvtrack_tools.qa.findings import AXES, Curves, Findings, check, mean_or_nan
+from kvtrack_tools.qa.findings import Curves, Findings, check, mean_or_nan
 from kvtrack_tools.qa.measures import DIRECTIONS, agreement, coverage
 from kvtrack_tools.reports.fraction_timeline import Timeline
 
@@ -29,7 +30,7 @@ def static_test(records: dict[str, Path], shift_mm: float, criteria: Criteria) -
         measured_mm = timeline.rows["position_mm"][timeline.tracked] * timeline.signs
         mean, *others = agreement(measured_mm - true_mm, criteria)
         if mean_or_nan(measured_mm) @ true_mm < -(shift_mm**2) / 2:
-            axis = AXES[np.abs(true_mm).argmax()]
+            axis = AXIS_LABELS[np.abs(true_mm).argmax()]
             mean = mean._replace(advice=f"{axis} reads reversed. Check the moves made, then the site file's signs.")
         findings.sections["At the isocentre" if place == "isocentre" else f"{shift_mm:g} mm {place}"] = [mean, *others]
         curves.append((measured_mm, np.broadcast_to(true_mm, measured_mm.shape)))

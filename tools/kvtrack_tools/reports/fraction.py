@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kvtrack.couch import to_readout
-from kvtrack_tools.commissioning.free_name import next_free
+from kvtrack.tables import AXIS_ENDS
+from kvtrack_tools.new_files import new_private_file
 from kvtrack_tools.reports import fraction_figures
 from kvtrack_tools.reports.fraction_tables import TABLES, write_table
 from kvtrack_tools.reports.fraction_timeline import Timeline
@@ -31,14 +32,6 @@ def write_report(timeline: Timeline, out: Path, with_tables: bool) -> list[Path]
         written.append(new_private_file(out / f"{page.stem}.{name}.csv"))
         write_table(written[-1], name, timeline)
     return written
-
-
-def new_private_file(wanted: Path) -> Path:
-    """Under a free name, and closed to others as the record is: the plan's label may name the patient."""
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    path = next_free(wanted)
-    path.touch(0o640, exist_ok=False)
-    return path
 
 
 def _values(timeline: Timeline) -> dict[str, Any]:
@@ -90,10 +83,10 @@ def _picture(timeline: Timeline) -> str:
     all_axes = figure.subplots(4, sharex=True, height_ratios=[3, 3, 3, 2])
     rows = timeline.rows[timeline.tracked]
     position_mm = rows["position_mm"] * timeline.signs
-    for k, (plus, colour) in enumerate(zip(("Left", "Superior", "Anterior"), AXIS_COLOURS.values(), strict=True)):
+    for k, (axis, colour) in enumerate(AXIS_COLOURS.items()):
         all_axes[k].plot(rows["at_s"], position_mm[:, k], ".", color=colour, markersize=2.5)
         all_axes[k].hlines(timeline.gate.tolerance_mm.ranges[k], 0, timeline.duration_s, "0.3", "dashed", label="gate")
-        all_axes[k].set_ylabel(f"{plus} (mm)")
+        all_axes[k].set_ylabel(f"{AXIS_ENDS[axis][0].capitalize()} (mm)")
     all_axes[3].plot(rows["at_s"], rows["error95_mm"], "k.", markersize=2)
     all_axes[3].axhline(timeline.gate.max_error95_mm, color="0.3", linestyle="dashed")
     all_axes[3].set(xlabel="Time (s)", ylabel="error95 (mm)", ylim=(0, None), xlim=(0, timeline.duration_s))

@@ -8,6 +8,7 @@ import numpy as np
 from kvtrack.geometry import Floats
 from kvtrack.safety.faults import Fault, fault_names
 from kvtrack.safety.result import Hold, advice
+from kvtrack.tables import AXIS_LABELS
 from kvtrack_tools.controller import TIMEOUT_S
 from kvtrack_tools.reports.fraction_timeline import Mask, Timeline
 
@@ -82,7 +83,7 @@ def motion(timeline: Timeline, among: Mask) -> dict[str, Spread]:
         "Anterior + / posterior − (mm)": position_mm[:, 2],
         "Distance from plan (mm)": np.linalg.norm(position_mm, axis=1),
         "Stated error95 (mm)": rows["error95_mm"],
-        **{f"Rotation about {axis} (°)": rotation_deg[:, k] for k, axis in enumerate(("LR", "SI", "AP"))},
+        **{f"Rotation about {axis} (°)": rotation_deg[:, k] for k, axis in enumerate(AXIS_LABELS)},
     }
     return {name: _spread(values) for name, values in columns.items() if np.isfinite(values).any()}
 
@@ -98,7 +99,7 @@ def outside_gate(timeline: Timeline) -> dict[str, Outside]:
     if not whole_s:
         return {}
     beyond_mm = timeline.beyond_gate_mm(timeline.rows["position_mm"])
-    columns = dict(zip(("LR", "SI", "AP"), beyond_mm.T, strict=True)) | {"Any axis": beyond_mm.max(axis=1)}
+    columns = dict(zip(AXIS_LABELS, beyond_mm.T, strict=True)) | {"Any axis": beyond_mm.max(axis=1)}
     return {
         name: Outside(
             seconds := tracked_s(timeline, column > 0),

@@ -1,13 +1,12 @@
 """A fraction as CSV tables, in the patient's own directions."""
 
-import csv
 import math
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
 
 from kvtrack.safety.result import Hold, State
-from kvtrack.tables import as_text
+from kvtrack.tables import as_text, csv_bytes
 from kvtrack_tools.reports import fraction_figures
 from kvtrack_tools.reports.fraction_timeline import Timeline
 
@@ -76,10 +75,9 @@ TABLES: dict[str, Callable[[Timeline], Table]] = {
 def write_table(path: Path, name: str, timeline: Timeline) -> None:
     """Every row says whether it is simulated, so that pooled tables cannot pass for patients' data."""
     rows = TABLES[name](timeline)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*next(rows), "simulated"])
-        writer.writerows([*map(_cell, row), f"{timeline.simulated:d}"] for row in rows)
+    with path.open("wb") as file:
+        file.write(csv_bytes([[*map(_cell, next(rows)), "simulated"]]))
+        file.write(csv_bytes([*map(_cell, row), f"{timeline.simulated:d}"] for row in rows))
 
 
 def _when(timeline: Timeline, at_s: float) -> tuple[float, str]:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat
 
 from kvtrack import events
 from kvtrack.couch import Readout
@@ -15,17 +14,11 @@ from kvtrack.errors import InputError
 from kvtrack.frame import Estimate
 from kvtrack.geometry import Floats, Vector
 from kvtrack.plan import PATIENT_SIGNS
-from kvtrack.ports import Run
-from kvtrack.record import JOURNAL, Entry, Record
+from kvtrack.record import Entry, Record
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.result import Hold, Result, State
-from kvtrack.settings import validate
 from kvtrack_tools.controller import TIMEOUT_S
-
-MAX_JOURNAL_GIB = 1
-MAX_LINKED = 50
-NEIGHBOURS = 8
-"""A record is continued by the next one to begin, but names sort only to the second."""
+from kvtrack_tools.reports.linked_records import Part, linked_parts
 
 Rows = NDArray[np.void]
 Mask = NDArray[np.bool_]
@@ -58,25 +51,6 @@ _SILENT = Result(None, State.LOST, NO_FAULT, Hold.FAULT, Estimate())
 """A fault with no name stands for a service that sent nothing."""
 
 
-class Link(BaseModel):
-    record: Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
-    shifts_mm: list[Vector]
-
-
-class Header(BaseModel):
-    software: str
-    started: AwareDatetime
-    began_s: FiniteFloat
-    run: Run
-    site: dict[str, Any]
-    continues: Link | None
-
-
-class Part(NamedTuple):
-    record: Record
-    header: Header
-
-
 class Shift(NamedTuple):
     at_s: float
     shift_mm: Vector
@@ -90,7 +64,7 @@ class Action(NamedTuple):
 
 class Timeline:
     def __init__(self, path: Path) -> None:
-        self.parts = _linked_parts(path)
+        self.parts = linked_parts(path)
         first, header = self.parts[0]
         self.name, self.plan, self.settings = first.folder.resolve().name, first.plan, first.settings
         self.started: datetime = header.started
@@ -197,37 +171,3 @@ def _frame(entry: Entry, host_to_fraction_s: float) -> tuple[Any, ...]:
         raise ValueError("the service stamps every frame's arrival")
     stamps = arrived_s + host_to_fraction_s, exposure.time_s, exposure.acquisition
     return True, *stamps, exposure.view.kv_angle_deg, *(entry.timing or _UNKNOWN)
-
-
-def _open(path: Path) -> Part:
-    record = Record(path)
-    if record.journal.stat().st_size > MAX_JOURNAL_GIB << 30:
-        raise InputError(record.journal, f"larger than {MAX_JOURNAL_GIB} GiB")
-    return Part(record, validate(Header, record.header, record.journal, "header"))
-
-
-def _linked_parts(path: Path) -> list[Part]:
-    """The record with those beside it that it continues or that continue it, oldest first."""
-    parts = [_open(path)]
-    directory = parts[0].record.folder.resolve().parent
-    while len(parts) <= MAX_LINKED:
-        link = parts[0].header.continues
-        if link and (directory / link.record / JOURNAL).is_file():
-            parts.insert(0, _open(directory / link.record))
-        elif later := _continuation(parts[-1].record.folder.resolve()):
-            parts.append(later)
-        else:
-            return parts
-    raise InputError(path, f"more than {MAX_LINKED} records are linked to it")
-
-
-def _continuation(folder: Path) -> Part | None:
-    began = folder.name.rpartition("_")[0]
-    for journal in sorted(path for path in folder.parent.glob(f"*/{JOURNAL}") if path.parent.name > began)[:NEIGHBOURS]:
-        try:
-            part = _open(journal)
-        except (InputError, OSError):
-            continue  # another fraction's trouble
-        if part.header.continues and part.header.continues.record == folder.name:
-            return part
-    return None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtrack.config import CoreSettings
 from kvtrack.frame import LostFrame, Sightings
@@ -15,6 +16,7 @@ from kvtrack.safety.fault_table import FAULT_TABLE
 from kvtrack.safety.faults import Fault, fault_names
 from kvtrack.safety.frame_clock import PAUSE_S
 from kvtrack.safety.result import Hold, Result, State
+from kvtrack.tables import AXIS_ENDS
 from kvtrack_tools.reports import track_charts
 from kvtrack_tools.reports.page import AXIS_COLOURS, write_page
 from kvtrack_tools.reports.track_charts import Chart, Series, runs
@@ -24,7 +26,6 @@ from kvtrack_tools.scans.mean_positions import fit_mean_positions, project_all
 MARKER_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fb3", "#6b6b00")
 MOST_EPISODES_LISTED = 12
 TIME_LABEL = "imaging time, s"
-DIRECTIONS = {"LR": "left", "SI": "superior", "AP": "anterior"}
 
 
 @dataclass
@@ -64,7 +65,7 @@ def _imaging_time(seen: Sequence[Sightings | LostFrame]) -> Floats:
     return steps.cumsum()
 
 
-def _trace(scan: TrackedScan, time_s: Floats, tracked: Any) -> dict[str, Any] | None:
+def _trace(scan: TrackedScan, time_s: Floats, tracked: NDArray[np.bool_]) -> dict[str, Any] | None:
     if not tracked.any():
         return None
     estimates = [result.estimate for result in scan.results]
@@ -72,7 +73,9 @@ def _trace(scan: TrackedScan, time_s: Floats, tracked: Any) -> dict[str, Any] | 
     positions = np.where(tracked[:, None], positions * PATIENT_SIGNS[scan.plan.patient_position], np.nan)
     gate, charts, axes = scan.settings.gate_for(scan.plan), [], []
     for (axis, colour), values, limits in zip(AXIS_COLOURS.items(), positions.T, gate.tolerance_mm.ranges, strict=True):
-        charts.append(Chart(TIME_LABEL, f"{axis}, mm (+ {DIRECTIONS[axis]})", [Series(time_s, values, colour)], limits))
+        charts.append(
+            Chart(TIME_LABEL, f"{axis}, mm (+ {AXIS_ENDS[axis][0]})", [Series(time_s, values, colour)], limits)
+        )
         known = values[tracked]
         axes.append({"name": axis, "figures": [known.mean(), known.std(), known.min(), known.max(), *limits]})
     radii = Series(time_s, np.where(tracked, np.array([one.error95_mm for one in estimates], float), np.nan), "#333")

@@ -139,7 +139,7 @@ byId("couch").onclick = () => {
     question: "Enter the couch position or shift",
     detail: entered
       ? `The last position entered was ${entered.join(", ")} cm.`
-      : "No position has been entered yet. The first is only noted as the starting point, and shifts nothing.",
+      : "No position has been entered yet, so a position is only noted as the starting point. A change counts as a shift.",
     verb: "Enter",
     fields: "couch-fields",
     request: couchRequest,
