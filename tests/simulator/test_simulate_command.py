@@ -10,9 +10,9 @@ from kvtrack.geometry import project, to_pixel
 from kvtrack.plan import Plan
 from kvtrack.settings import load
 from kvtrack_drivers.formats.scan import open_scan
-from kvtrack_drivers.imagers.folder_settings import read_folder_settings
 from kvtrack_drivers.simulator.examples import EXAMPLES
 from kvtrack_tools.cli import build_app
+from kvtrack_tools.site import read_folder_settings
 
 
 def simulate(out, *arguments):
