@@ -4,14 +4,13 @@ import hashlib
 import json
 import os
 from ipaddress import IPv4Address
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from kvtrack.errors import InputError
 from kvtrack.ports import FrameSource
-from kvtrack.settings import DriverSection, LocalPath, Number, Settings, Whole, load, validate
+from kvtrack.settings import LocalPath, Number, Settings, Whole, load
 from kvtrack_drivers.formats.conventions import Conventions, Machine
 from kvtrack_drivers.imagers.calibration import Calibration
 from kvtrack_drivers.imagers.flex import Flex
@@ -105,17 +104,3 @@ class FolderSettings(ImagerSettings, Conventions):
 def _digest(value: object) -> str:
     """With a prefix, so that YAML never takes it for a number."""
     return "sha256-" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-class _ImagerOnly(Settings):
-    model_config = ConfigDict(extra="ignore")
-
-    imager: DriverSection | None = None
-
-
-def read_folder_settings(site: Path) -> FolderSettings:
-    """Only the `imager` section of a site file, for commands that read scans."""
-    imager = load(_ImagerOnly, site).imager
-    if not imager or imager.get("driver") != "folder":
-        raise InputError(site, "reading files needs an imager with `driver: folder`", "imager")
-    return validate(FolderSettings, imager, site, under="imager")

@@ -40,6 +40,11 @@ _PAIR = np.dtype((np.record, [(name, "f8") for name in ("weight", "xx", "xz", "z
 """Normal equations for how far the line between two markers differs from the plan's, weighted by gantry turn."""
 
 
+def enough_of(wanted: int) -> int:
+    """Most of the markers that are wanted must agree, and at least three if there are three: a pair can by chance."""
+    return min(wanted, max(3, wanted // 2 + 1))
+
+
 class LayoutCheck:
     def __init__(self, plan: Plan, excluded: Set[int] = frozenset()) -> None:
         """`excluded` may grow later."""
@@ -58,7 +63,7 @@ class LayoutCheck:
         self.turned_deg += turn
         _accumulate(self._pairs, self._planned_mm, uv_mm, view, min(turn, _MOST_WEIGHT_DEG))
         wanted = len(self._planned_mm) - len(self._excluded)
-        self.confirmed = sure and _matches_plan(self._pairs, self._planned_mm, wanted)
+        self.confirmed = sure and _matches_plan(self._pairs, self._planned_mm, enough_of(wanted))
         return self.confirmed
 
     @property
@@ -102,9 +107,7 @@ def _off_plan(planned_mm: Floats, uv_mm: Floats, view: View, k: int) -> tuple[fl
 
 
 @kernel
-def _matches_plan(pairs: Records, planned_mm: Floats, wanted: int) -> bool:
-    """Most of the markers that are wanted must agree, and at least three if there are three: a pair can by chance."""
-    needed = min(wanted, max(3, wanted // 2 + 1))
+def _matches_plan(pairs: Records, planned_mm: Floats, needed: int) -> bool:
     if _count_agreeing(pairs, planned_mm, USUAL) >= max(needed, 1):
         return True
     return _count_agreeing(pairs, planned_mm, TURNED) >= max(needed, 3)

@@ -7,6 +7,7 @@ that axis. With both, some mistake hides along every beam, so only enough arc to
 import math
 
 from kvtrack.geometry import Vector, between_lines_deg
+from kvtrack.motion.arc import Arc
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.resting import RecentPositions, Resting
 
@@ -28,27 +29,24 @@ class CouchCheck:
         self._before = recent.resting()
         self._since = recent.emptied()
         self._shift_mm: Vector = (0.0, 0.0, 0.0)
-        self._first_angle_deg: float | None = None
-        self._angle_deg = self._checked_at_s = 0.0
-        self._arc_deg = (0.0, 0.0)
+        self._arc = Arc(REMEASURE_ARC_DEG)
+        self._angle_deg: float | None = None
+        self._checked_at_s = 0.0
         self.fault = Fault.COUCH_UNCONFIRMED
 
     def add_shift(self, shift_mm: Vector) -> None:
         x, y, z = (total + part for total, part in zip(self._shift_mm, shift_mm, strict=True))
         self._shift_mm = x, y, z
         self._since = self._since.emptied()
-        self._first_angle_deg, self._arc_deg, self._checked_at_s = None, (0.0, 0.0), -math.inf
+        self._arc, self._angle_deg, self._checked_at_s = Arc(REMEASURE_ARC_DEG), None, -math.inf
         self.fault = Fault.COUCH_UNCONFIRMED
 
     def see(self, time_s: float, kv_angle_deg: float, position_mm: Vector) -> None:
         """Takes a good frame. `fault` is empty once the shift is confirmed."""
-        if self._first_angle_deg is None:
-            self._first_angle_deg = kv_angle_deg
         self._angle_deg = kv_angle_deg
-        turned_deg = between_lines_deg(self._first_angle_deg, kv_angle_deg)
-        self._arc_deg = min(self._arc_deg[0], turned_deg), max(self._arc_deg[1], turned_deg)
+        self._arc.add(kv_angle_deg)
         self._since.add(time_s, kv_angle_deg, position_mm)
-        if self._remeasure_needs_deg() == 0:
+        if self._arc.needed_deg == 0:
             self.fault = NO_FAULT
         elif self._before is not None and time_s - self._checked_at_s >= CHECK_EVERY_S:
             self._checked_at_s = time_s
@@ -58,8 +56,8 @@ class CouchCheck:
     def arc_needed_deg(self) -> float:
         """How far to turn the gantry, the shorter way, for the images to settle the matter."""
         if self._before is None or self.fault is Fault.COUCH_MISMATCH:
-            return self._remeasure_needs_deg()
-        return min(self._remeasure_needs_deg(), self._showing_needs_deg(self._angle_deg))
+            return self._arc.needed_deg
+        return min(self._arc.needed_deg, self._showing_needs_deg(self._angle_deg))
 
     def _compare(self, before: Resting, after: Resting) -> Fault:
         x, y, z = (rest + part for rest, part in zip(before.position_mm, self._shift_mm, strict=True))
@@ -71,16 +69,13 @@ class CouchCheck:
         mean_angle_deg = math.degrees(math.atan2(-along_z, along_x))
         return Fault.COUCH_UNCONFIRMED if self._showing_needs_deg(mean_angle_deg) else NO_FAULT
 
-    def _showing_needs_deg(self, kv_angle_deg: float) -> float:
-        """From this angle to a view that shows the whole shift."""
+    def _showing_needs_deg(self, kv_angle_deg: float | None) -> float:
+        """From this angle, if there is one yet, to a view that shows the whole shift."""
         # X lies across the beam at 0 degrees, Z at 90.
         x, _, z = self._shift_mm
         views_deg = [view_deg for view_deg, part in ((0.0, x), (90.0, z)) if abs(part) >= NEGLIGIBLE_MM]
         if len(views_deg) == 2:
             return math.inf
-        if not views_deg or self._first_angle_deg is None:
+        if not views_deg or kv_angle_deg is None:
             return 0.0
         return max(0.0, abs(between_lines_deg(kv_angle_deg, views_deg[0])) - SHOWN_WITHIN_DEG)
-
-    def _remeasure_needs_deg(self) -> float:
-        return max(0.0, REMEASURE_ARC_DEG - (self._arc_deg[1] - self._arc_deg[0]))

@@ -1,7 +1,9 @@
 """The time that a frame takes once it is in memory."""
 
 import asyncio
+import math
 import time
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -28,6 +30,8 @@ SEARCH_FRAMES = 400
 SETTLE_S = 0.001
 """Lets the refit and the recorder finish, as they do between real frames."""
 MOST_TAIL = 4.0
+MOST_ALLOCATED_KB = 2.0
+"""Room for the result's own Python objects, but for no part of an image."""
 _TURNS = ("peer", "marker stage", "service")
 # What sets off every search: a far start, jumps, hidden markers and a blank.
 _UPSETS = [
@@ -95,6 +99,7 @@ def tails(_: Path) -> Iterator[Figure]:
             for stage, times_ms in zip(("find", "update", "refit"), stages_ms.T, strict=True):
                 note = f"99.9th percentile {np.percentile(times_ms, 99.9):.3f} ms"
                 yield Figure(f"  median {stage}: {workload}", float(np.median(times_ms)), None, "ms", note)
+            yield Figure(f"  memory a frame: {workload}", _most_allocated_kb(workload), MOST_ALLOCATED_KB, "kB")
 
 
 def _stage_times_ms(workload: Workload, count: int, **scene: object) -> Floats:
@@ -114,3 +119,16 @@ def _stage_times_s(scene: Scene, count: int) -> Iterator[Floats]:
         updated_s = clock()
         pipeline.refit()
         yield np.diff([began_s, found_s, updated_s, clock()])
+
+
+def _most_allocated_kb(workload: Workload) -> float:
+    """Between a frame and its result, once locked on. NumPy and the kernels report to tracemalloc too."""
+    pipeline, most_bytes = Pipeline(CoreSettings(), workload.plan), 0
+    for frame in frames(workload.scene(), SEARCH_FRAMES):
+        if pipeline.result.state is State.TRACKING:
+            tracemalloc.start()
+        pipeline.update(Seen(pipeline.find(frame)))
+        most_bytes = max(most_bytes, tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        pipeline.refit()
+    return most_bytes / 1000 if most_bytes else math.nan

@@ -68,9 +68,8 @@ def _step_cost(target: Any, step: tuple[float, float], right: Vector) -> tuple[f
     """The cheaper of ordinary motion and a jump to somewhere round the running mean, and whether it is the first."""
     across_mm = up_mm = _SETUP_MM
     if target.clicked and not target.locked:
-        return (step[0] ** 2 + step[1] ** 2) / _CLICK_MM**2 if math.hypot(
-            step[0], step[1]
-        ) < 3 * _CLICK_MM else 1e4, True
+        missed_mm = math.hypot(step[0], step[1])
+        return (missed_mm / _CLICK_MM) ** 2 if missed_mm < 3 * _CLICK_MM else 1e4, True
     if target.locked:
         across_mm = min(0.5 + 2 * target.speed_across * target.unseen_s, _SETUP_MM)
         up_mm = min(0.5 + 2 * target.speed_up * target.unseen_s, _SETUP_MM)

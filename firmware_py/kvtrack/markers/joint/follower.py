@@ -31,6 +31,7 @@ class Follower:
         """For how long the target had not been seen, up to the latest frame."""
         self._last: Exposure | None = None
         self._unlearned = False
+        self._prepare_sightings()
 
     def start(self, shift_mm: Vector, clicks: Clicks) -> None:
         """The next frames are searched afresh, round this shift from the plan."""
@@ -55,10 +56,10 @@ class Follower:
 
     def follow(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
         """`target` and `tracks` are up to date, and may be changed, only after `learn`."""
-        exposure, count = frame.exposure, len(self.tracks)
         if self._unlearned:
             self.learn()
-        uv_mm, scores, since = np.empty((count, 2)), np.empty(count), self._since_last(exposure)
+        exposure, uv_mm, scores = frame.exposure, self._uv_mm, self._scores
+        since = self._since_last(exposure)
         reliable, self.unseen_s = track_frame(
             self._box, frame.pixels, exposure.view, frame.panel, expected_mm or _UNKNOWN, since, uv_mm, scores
         )
@@ -70,6 +71,7 @@ class Follower:
         if self._unlearned:
             self._unlearned = False
             learn_frame(self._box)
+            self._prepare_sightings()
 
     def has_planned_lengths(self) -> bool:
         return have_planned_lengths(self.tracks, self._state.axes)
@@ -79,6 +81,10 @@ class Follower:
         tracks = self.tracks
         known = tracks["on_panel"] & (tracks["seen_deg"] > 0)
         return bool(tracks["found"].any() and (tracks["found"] & tracks["typical"])[known].all())
+
+    def _prepare_sightings(self) -> None:
+        """Each frame's arrays go on to the recorder, so the next frame's are made while nothing waits."""
+        self._uv_mm, self._scores = np.empty((len(self.tracks), 2)), np.empty(len(self.tracks))
 
     def _since_last(self, exposure: Exposure) -> tuple[float, float]:
         """Seconds and degrees."""

@@ -9,6 +9,8 @@ term of the filter: it is measured afresh in each frame. Measurements are in mm 
 import math
 from typing import Any
 
+import numpy as np
+
 from kvtrack.geometry import Floats, Panel, Vector, View, magnification, project, to_beam_axes, to_pixel
 from kvtrack.jit import kernel
 from kvtrack.markers.blobs import Records
@@ -166,7 +168,7 @@ def _sweep(table: Floats, pivot: int, direction: float) -> None:
 
 
 @kernel
-def _against_others(table: Floats, k: int, swept: bool) -> tuple[float, float, float]:
+def _against_others(table: Floats, k: int, swept: bool | np.bool_) -> tuple[float, float, float]:
     """Marker k's error across and up, against where the other found markers put it, and the larger variance."""
     a, b, c = table[2 * k, 2 * k], table[2 * k, 2 * k + 1], table[2 * k + 1, 2 * k + 1]
     across, up = table[2 * k, len(table) - 1], table[2 * k + 1, len(table) - 1]
@@ -178,7 +180,7 @@ def _against_others(table: Floats, k: int, swept: bool) -> tuple[float, float, f
 
 @kernel
 def _chi_square(table: Floats, k: int) -> float:
-    across, up, _ = _against_others(table, k, k >= 0)
+    across, up, _ = _against_others(table, k, np.bool_(True))  # a plain True would be compiled as a second version
     return float(across * table[2 * k, len(table) - 1] + up * table[2 * k + 1, len(table) - 1])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Vector
-from kvtrack.markers.confirmation import TURNED, LayoutCheck
+from kvtrack.markers.confirmation import TURNED, LayoutCheck, enough_of
 from kvtrack.markers.joint.follower import Follower
 from kvtrack.markers.lock_on import lock_on, starting_shift
 from kvtrack.markers.tracker import Clicks, practice_frame
@@ -135,11 +135,7 @@ class JointTracker:
             return
         self._rescue_due_s = self._follower.unseen_s + _LOST_S
         lock = lock_on(self._plan, frame, None, self._excluded)
-        if (
-            lock is None
-            or lock.lead < _CLEAR_LEAD
-            or (~np.isnan(lock.pixels[:, 0])).sum() < min(wanted, max(3, wanted // 2 + 1))
-        ):
+        if lock is None or lock.lead < _CLEAR_LEAD or (~np.isnan(lock.pixels[:, 0])).sum() < enough_of(wanted):
             return
         if self._rescued or wanted < 2:
             self.relock({})
