@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,9 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import to_pixel
 from kvtrack.plan import Plan
 from kvtrack.settings import load
+from kvtrack_drivers.simulator.scene import Scene
+from kvtrack_drivers.simulator.settings import SceneSettings, three_seeds
+from kvtrack_tools.scans.locate import locate
 from kvtrack_tools.scans.spots import _over_squares
 
 
@@ -49,6 +53,27 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_written(kvtrack, scan, tm
         kvtrack("locate", scan.frames, *words, "--out", tmp_path / "plan.yaml")
     assert "4711" not in str(refusal.value)
     assert not list(tmp_path.iterdir())
+
+
+def located_in(plan, **settings):
+    """The markers found in a turn of 36 views, and their true mean positions."""
+    usual = {"machine": "varian-truebeam", "columns": 300, "rows": 360, "body": "abdomen", "motion": "breathing"}
+    scene, times_s = Scene(SceneSettings(**usual | settings), plan), np.arange(36) * 1.7
+    found = locate([scene.render(time_s, 6 * time_s) for time_s in times_s], Path("scan"), len(plan.markers))
+    true_mm = np.mean([scene.posture(time_s).markers_mm for time_s in times_s], 0)
+    return np.array([one.marker.position_mm for one in found]), true_mm
+
+
+def test_views_in_which_the_markers_are_off_the_panel_do_not_move_them():
+    seed = {"shape": "cylinder", "diameter_mm": 1, "length_mm": 3}
+    plan = Plan(markers=[{"position_mm": place, **seed} for place in [(39, 13, 5), (62, 1, -8), (49, -14, 3)]])
+    found_mm, true_mm = located_in(plan, fan="half")
+    assert found_mm == pytest.approx(true_mm, abs=0.8)
+
+
+def test_noise_is_not_taken_for_a_marker():
+    with pytest.raises(InputError, match="only 0 of 1"):
+        located_in(Plan(markers=three_seeds().markers[:1]), faults=[{"kind": "blank"}])
 
 
 def test_a_short_arc_is_refused(kvtrack, scan, tmp_path):

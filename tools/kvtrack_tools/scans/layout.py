@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from kvtrack.geometry import Floats, View, magnification, project, turn_deg
+from kvtrack.geometry import Floats, View, magnification, turn_deg
 from kvtrack.markers.mean_shift.gantry_model import GantryModel, ray_equations
+from kvtrack_tools.scans.mean_positions import project_all
 from kvtrack_tools.scans.spots import Spots
 
 Indices = NDArray[np.intp]
@@ -21,6 +22,8 @@ Indices = NDArray[np.intp]
 MOTION_MM = np.array([4.0, 10.0])
 STRAIN_MM = np.array([1.0, 1.0])
 FURTHEST_MM = 240.0
+FAINT_SHARE = 0.3
+"""Of the darkness that a marker has in its better views."""
 ANCHORS = 4
 ROUNDS = 3
 VIEW_PAIRS = 16
@@ -42,12 +45,11 @@ class SpotCloud:
 
     def __init__(self, views: list[View], spots: list[Spots]) -> None:
         self._views = views
-        self._all_views = View(*np.array(views).T)
         self._scales = np.array([magnification(0.0, view) for view in views])
         self.spots = np.concatenate(spots)
         self._frame = np.repeat(np.arange(len(views)), [len(found) for found in spots])
         self._places = self.spots["uv_mm"] / self._scales[self._frame, None]
-        self._weights = np.append(np.minimum(self.spots["darkness"], 1.0), 0.0)
+        self._weights = np.append(np.minimum(self.spots["darkness"], 1.0), 0.0)  # the last is for no spot
         self._trees = {
             tuple(sigma): KDTree(np.column_stack([self._places / sigma, self._frame * _FRAME_SPACING]))
             for sigma in (MOTION_MM, STRAIN_MM)
@@ -72,14 +74,14 @@ class SpotCloud:
         """The same points, each fitted to the spots that it meets."""
         for _ in range(ROUNDS):
             spots, gains = self._meet(self.projected(points_mm) + self.shifts(points_mm), STRAIN_MM)
-            layout = Layout(points_mm, spots, gains.mean(1))
+            layout = Layout(points_mm, self._without_faint(spots), gains.mean(1))
             points_mm = self._triangulate(layout)
         return layout._replace(points_mm=points_mm)
 
     def projected(self, points_mm: Floats) -> Floats:
         """(points, frames, 2)"""
-        x, y, z = points_mm.T[:, :, None]
-        return np.stack([mm / self._scales for mm in project(x, y, z, self._all_views)], -1)
+        places: Floats = project_all(points_mm, self._views) / self._scales[:, None, None]
+        return places.swapaxes(0, 1)
 
     def shifts(self, points_mm: Floats) -> Floats:
         """(frames, 2): the common shift that lays the points best on each frame's spots, small ones preferred."""
@@ -103,6 +105,13 @@ class SpotCloud:
         levels = np.broadcast_to(frames[:, None] * _FRAME_SPACING, (*places.shape[:2], 1))
         distances, spots = self._trees[tuple(sigma)].query(np.dstack([places / sigma, levels]), distance_upper_bound=2)
         return np.where(np.isfinite(distances), spots, -1), self._weights[spots] * np.exp(-0.5 * distances**2)
+
+    def _without_faint(self, spots: Indices) -> Indices:
+        """With the markers hidden or off the panel, some shift lays one on a speck of noise or bone, but not most."""
+        darkness = self._weights[spots]
+        faint = darkness < FAINT_SHARE * np.percentile(darkness, 75, axis=1, keepdims=True)
+        most_met = (spots >= 0).sum(0) > max(len(spots) / 2, 1)
+        return np.where(faint & ~most_met, -1, spots)
 
     def _pick(self, shifts: Floats, sigma: Floats, markers: int, count: int) -> Layout:
         """The `count` best supported points, one after another, no spot serving two."""

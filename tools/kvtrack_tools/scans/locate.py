@@ -22,6 +22,8 @@ MOST_FRAMES = 72
 LEAST_ARC_DEG = 30.0
 LEAST_SHARE_SEEN = 0.35
 LEAST_RELATIVE_SUPPORT = 0.25
+LEAST_USUAL_HEIGHT = 3.4
+"""Over the noise. Specks of noise, which some shift always lines up, stay under 3."""
 OTHER_OBJECTS = 6
 """How many more objects than were pointed at are located, so that the pointed ones are among them."""
 POINTING_MM = 4.0
@@ -48,17 +50,16 @@ class Located(NamedTuple):
 def locate(scan: Scan, folder: Path, count: int, pixels: Sequence[Pixel] = ()) -> list[Located]:
     """`count` markers from superior to inferior, or those at `pixels` of the first frame, in that order."""
     wanted = count + OTHER_OBJECTS if pixels else count
+    pointed = _pointed_spots(scan, folder, pixels) if pixels else np.zeros(0, SPOT)
     views, spots = _sample(scan, folder, 2 * wanted + 20)
-    if pixels:
-        pointed = _pointed_spots(scan, folder, pixels)
-        spots[0] = np.concatenate([pointed, spots[0]])
+    spots[0] = np.concatenate([pointed, spots[0]])
     cloud = SpotCloud(views, spots)
     layout = cloud.best_layout(wanted)
-    points_mm = layout.points_mm[_convincing(layout)]
+    points_mm = layout.points_mm[_convincing(layout, cloud.spots)]
+    if len(points_mm) < count:
+        raise InputError(folder, f"only {len(points_mm)} of {count} markers could be followed through the scan")
     if pixels:
         points_mm = _pointed_at(cloud, points_mm, pointed["uv_mm"] / magnification(0.0, views[0]), folder)
-    elif len(points_mm) < count:
-        raise InputError(folder, f"only {len(points_mm)} of {count} markers could be followed through the scan")
     else:
         points_mm = points_mm[np.argsort(-points_mm[:, 1])]
     layout = cloud.polish(points_mm)
@@ -88,19 +89,22 @@ def _pointed_spots(scan: Scan, folder: Path, pixels: Sequence[Pixel]) -> Spots:
     for k, (column, row) in enumerate(pixels):
         if not (0 <= column < columns and 0 <= row < rows):
             raise InputError(folder, f"lies outside the first frame's {columns} × {rows} pixels", f"--pixel {k + 1}")
-        spots[k] = from_pixel(column, row, frame.panel), 1.0, np.nan, np.nan
+        spots[k] = from_pixel(column, row, frame.panel), 1.0, np.inf, np.nan, np.nan
     return spots
 
 
-def _convincing(layout: Layout) -> list[int]:
+def _convincing(layout: Layout, spots: Spots) -> list[int]:
     least_support = LEAST_RELATIVE_SUPPORT * layout.support.max(initial=0)
-    good = ((layout.spots >= 0).mean(1) >= LEAST_SHARE_SEEN) & (layout.support >= least_support)
-    return list(np.flatnonzero(good))
+    return [
+        k
+        for k, met in enumerate(layout.spots)
+        if layout.support[k] >= least_support
+        and np.mean(met >= 0) >= LEAST_SHARE_SEEN
+        and np.median(spots["height"][met[met >= 0]]) >= LEAST_USUAL_HEIGHT
+    ]
 
 
 def _pointed_at(cloud: SpotCloud, points_mm: Floats, pointed: Floats, folder: Path) -> Floats:
-    if len(points_mm) < len(pointed):
-        raise InputError(folder, f"only {len(points_mm)} of {len(pointed)} markers could be followed through the scan")
     places = cloud.projected(points_mm)[:, 0] + cloud.shifts(points_mm)[0]
     distances = np.linalg.norm(pointed[:, None] - places, axis=2)
     order: Indices = linear_sum_assignment(np.minimum(distances, 2 * POINTING_MM) ** 2)[1]

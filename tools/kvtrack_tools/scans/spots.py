@@ -8,8 +8,8 @@ from kvtrack.frame import Frame
 from kvtrack.geometry import Floats, from_pixel, magnification
 from kvtrack.markers.flatten import DEAD_COUNT, Cells
 
-SPOT = np.dtype([("uv_mm", "f8", 2), ("darkness", "f8"), ("length_mm", "f8"), ("width_mm", "f8")])
-"""The place on the panel, the peak attenuation above the background, and the size at the isocentre."""
+SPOT = np.dtype([("uv_mm", "f8", 2), ("darkness", "f8"), ("height", "f8"), ("length_mm", "f8"), ("width_mm", "f8")])
+"""Place on the panel, peak attenuation above the background, that over the noise, and size at the isocentre."""
 Spots = NDArray[np.void]
 
 CELL_MM = 0.5
@@ -35,7 +35,8 @@ def find_spots(frame: Frame, most: int) -> Spots:
         if cells is not None:
             centre = (np.average(cells, 0, darkness[tuple(cells.T)]) + 0.5) * binning - 0.5
             uv_mm = from_pixel(centre[1], centre[0], frame.panel)
-            spots.append((uv_mm, darkness[row, column], *(_size_cells(cells) * cell_mm)))
+            peak = darkness[row, column]
+            spots.append((uv_mm, peak, peak / noise[row, column], *(_size_cells(cells) * cell_mm)))
             if len(spots) == most:
                 break
     return np.array(spots, SPOT)
