@@ -121,6 +121,15 @@ def test_another_patients_plan_is_never_confirmed():
     stranger = plan_of([(-11, 13, -6), (12, 1, 2), (-1, -14, 17)])
     found, _ = follow(finder_of(stranger), scene_of(plan_of(APART)), range(-30, 150))
     assert not any(sightings.confirmed for sightings in found)
+    assert min(sightings.arc_needed_deg for sightings in found) > 0
+
+
+def test_an_excluded_marker_does_not_help_to_confirm_the_rest():
+    finder, scene = finder_of(plan_of([*APART[:2], (-1, -14, 9)])), scene_of(plan_of(APART))
+    found, _ = follow(finder, scene, range(-35, 35))
+    finder.exclude(0)
+    found += follow(finder, scene, range(35, 45))[0]
+    assert not any(sightings.confirmed or sightings.faults for sightings in found)
 
 
 @pytest.mark.parametrize(("places", "confirmed"), [(APART, True), ([*APART[:2], (6, -9, 3)], False)])

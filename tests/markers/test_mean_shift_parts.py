@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,8 +18,11 @@ from kvtrack.markers.mean_shift.modes import (
     seek_modes,
 )
 from kvtrack.markers.mean_shift.score import Prediction, Weights, best_mode
-from kvtrack.markers.mean_shift.settings import ScoreWeights
+from kvtrack.markers.mean_shift.search import MarkerSearch
+from kvtrack.markers.mean_shift.settings import MeanShiftSettings, ScoreWeights
 from kvtrack.markers.mean_shift.step import are_close
+from kvtrack.markers.tracker import practice_frame
+from kvtrack.plan import Marker
 
 ROD = Outline(7.0, 1.5, 0.6)
 
@@ -64,6 +68,17 @@ def test_clutter_is_the_share_of_pixels_like_the_marker():
     patch = np.random.default_rng(0).normal(50, 30, (48, 48)).astype(np.float32)
     expected = np.mean(np.abs(patch[14:35, 10:31] - 100) < 20)
     assert clutter_share(patch, 20.0, 24.0, 10.5, 100.0, 20.0) == pytest.approx(expected)
+
+
+def test_a_wide_clutter_window_is_searched_whole():
+    pixels = np.full((128, 128), 2000, np.int32)
+    pixels[63:65, 63:65] = 900
+    frame = replace(practice_frame(), pixels=pixels)
+    marker = Marker(position_mm=(0, 0, 0), shape="sphere", diameter_mm=1)
+    search = MarkerSearch(marker, MeanShiftSettings(clutter_window_mm=25, clutter_share=0.005), frame, np.zeros(2))
+    assert search.is_clear(search.follow(frame, np.full(2, 63.5))[0])
+    pixels[44:84, [44, 83]] = 650  # two wires 10 mm away, as intense once flattened
+    assert not search.is_clear(search.follow(frame, np.full(2, 63.5))[0])
 
 
 def test_both_outline_updates_find_a_turned_and_longer_rod():

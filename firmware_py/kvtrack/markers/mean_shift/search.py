@@ -92,8 +92,8 @@ class MarkerSearch:
 
     def _cut(self, frame: Frame, pixel: Floats) -> Floats:
         """Flattens the patch around `pixel`, and returns that pixel's place in it."""
-        reach = self._settings.sampling_window_mm / 2 * self._cells_per_mm + self._longest + 2 * SURROUND_CELLS
-        reach *= self._binning
+        sampled = self._settings.sampling_window_mm / 2 * self._cells_per_mm + self._longest + 2 * SURROUND_CELLS
+        reach = max(sampled, self._settings.clutter_window_mm / 2 * self._cells_per_mm) * self._binning
         region = region_around(frame.pixels, (float(pixel[0]), float(pixel[1])), (reach, reach), self._binning)
         self._patch = flattened(frame, region)
         self._patch *= INTENSITY_PER_DARKNESS

@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Floats, Vector, from_pixel, project, to_pixel
-from kvtrack.markers.confirmation import TURNED, USUAL, LayoutCheck
+from kvtrack.markers.confirmation import TURNED, LayoutCheck
 from kvtrack.markers.lock_on import Lock, lock_on, warm_up_lock_on
 from kvtrack.markers.mean_shift.identity import Identity, coincide, identify
 from kvtrack.markers.mean_shift.modes import MODE, Modes
@@ -41,7 +41,7 @@ class MeanShiftTracker:
         if step.holds:
             self._adopt(frame, step, uv_mm, afresh=step.layout is not running.layout)
         faults = NO_FAULT if step.holds else Fault.LOW_SCORE
-        confirmed, arc_needed_deg = self._check.confirmed, max(0.0, USUAL.arc_deg - self._check.turned_deg)
+        confirmed, arc_needed_deg = self._check.confirmed, 0.0 if self._check.confirmed else self._check.arc_needed_deg
         return Sightings(frame.exposure, uv_mm, step.scores, faults, confirmed, frame.panel, arc_needed_deg)
 
     def refit(self) -> None:
@@ -53,6 +53,7 @@ class MeanShiftTracker:
     def exclude(self, marker: int) -> None:
         self._excluded.add(marker)
         self._searches.pop(marker, None)
+        self._check.forget(marker)
 
     def relock(self, pixels: Clicks) -> None:
         self._clicks = {marker: pixel for marker, pixel in pixels.items() if marker not in self._excluded}
