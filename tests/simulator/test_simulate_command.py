@@ -63,6 +63,7 @@ def test_faults_and_a_trace_reach_the_files(tmp_path):
         (["--duration-s", 1e5], "at most 100000"),
         (["--fault", "blank"], "expected KIND:AT_S:DURATION_S"),
         (["--fault", "unreadable:1:1"], "cannot be written to files"),
+        (["--fault", "frames-stopped:0:60"], "leaves no frame"),
         (["--trace", "nowhere.txt"], "No such file"),
     ],
 )

@@ -31,6 +31,8 @@ def export_scan(
     _check_writable(folder, settings)
     scene = Scene(settings, plan)
     taken = [shot for shot in shots(settings.arcs, settings.preset) if "frames-stopped" not in _kinds(scene, shot)]
+    if not taken:
+        raise InputError("scene", "frames-stopped leaves no frame to write", "faults")
     folder.mkdir(parents=True, exist_ok=True)
     write_scan(folder / FRAMES, settings.preset.files_as, (scene.render(**shot._asdict()) for shot in progress(taken)))
     per_marker = [f"{name}{k + 1}" for k in range(len(plan.markers)) for name in ("column", "row")]

@@ -7,7 +7,7 @@ import numpy as np
 
 from kvtrack.errors import InputError
 from kvtrack.frame import Couch, Exposure, Frame, LostFrame, Sightings
-from kvtrack.geometry import Floats, Panel, Vector, View, project
+from kvtrack.geometry import Floats, Panel, Vector, View, project, to_pixel
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.formats.conventions import VENDORS
@@ -126,7 +126,7 @@ class Scene:
         if "blade" in kinds:
             # It comes in from the top until it hides every marker, and the narrower field scatters less.
             lowest_mm = self.plan.positions_mm[:, 1].min() + posture.displacement_mm[1] - BLADE_PAST_MARKERS_MM
-            edge = panel.isocentre_row - project(0.0, lowest_mm, 0.0, view)[1] / panel.pitch_mm
+            _, edge = to_pixel(*project(0.0, lowest_mm, 0.0, view), panel)
             self._beam[: max(round(edge), 0)] = 0.0
             scatter_counts *= BLADE_SCATTER
         return scatter_counts
