@@ -9,6 +9,7 @@ from kvtrack.events import Interrupted, Seen
 from kvtrack.frame import Frame, LostFrame, Sightings
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
+from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.safety.result import Hold, Result, State
 from kvtrack.settings import load, validate
 from kvtrack.tables import POSITION_COLUMNS, csv_bytes, position_row, sighting_columns, sighting_row
@@ -37,12 +38,16 @@ def offline_settings(
     return settings
 
 
+def offline_gate(settings: CoreSettings, plan: Plan | None) -> GateSettings:
+    """With nobody to resume, the gate does so by itself."""
+    return settings.gate_for(plan).model_copy(update={"resume": "automatic"})
+
+
 def run_offline(
     settings: CoreSettings, plan: Plan | None, inputs: Iterable[Frame | LostFrame | Sightings]
 ) -> Iterator[Step]:
-    """One step for each input, depending on no later one. With nobody to resume, the gate does so by itself."""
-    gate = settings.gate_for(plan).model_copy(update={"resume": "automatic"})
-    settings = settings.model_copy(update={"gate": gate})
+    """One step for each input, depending on no later one."""
+    settings = settings.model_copy(update={"gate": offline_gate(settings, plan)})
     plan = plan and plan.model_copy(update={"gate": None})
     pipeline = Pipeline(settings, plan) if plan else None
     for given in inputs:

@@ -2,7 +2,7 @@
 
 LR and AP are each a sum of terms, a signal times a coefficient that wanders about zero:
 
-    offset + drift + jitter + gain × SI + gains on SI's slow part, speed and square
+    offset + drift + jitter + gain × SI + gains on SI's quick part, slow part, speed and square
 
 Each frame measures their sum across the beam. A bank of Kalman smoothers, which differ in how much drift and jitter
 they expect and along which direction, is averaged by likelihood.
@@ -36,10 +36,10 @@ class Term(NamedTuple):
 OFFSET, DRIFT, JITTER = range(3)
 TERMS = [
     Term(100.0, np.inf),
-    Term(np.nan, 180.0),  # the members' own
+    Term(np.nan, 180.0),  # each member has its own variance for this and the next
     Term(np.nan, 0.25),
     Term(0.15, np.inf),  # SI
-    Term(0.004, 15.0),  # SI again: its gain changes
+    Term(0.004, 15.0),  # SI's quick part, whose gain changes
     Term(0.05, np.inf),  # the slow part
     Term(0.01, np.inf),  # speed
     Term(0.003, np.inf),  # square

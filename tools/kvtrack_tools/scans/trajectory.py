@@ -18,7 +18,7 @@ from kvtrack.safety.faults import NO_FAULT
 from kvtrack.safety.frame_clock import FrameClock
 from kvtrack.safety.gate import Gate
 from kvtrack.safety.result import Result, State
-from kvtrack_tools.offline import run_offline
+from kvtrack_tools.offline import offline_gate, run_offline
 from kvtrack_tools.scans.refine import mirrored
 from kvtrack_tools.scans.smoother import smooth_depths
 
@@ -40,12 +40,13 @@ def whole_scan_results(settings: CoreSettings, plan: Plan, seen: Sequence[Sighti
     backwards = [step.result for step in run_offline(settings, plan, reverse)][::-1]
     clock, vouched = FrameClock(settings.timing), {}
     for k, (forward, backward) in enumerate(zip(results, backwards, strict=True)):
-        timely = forward.exposure and not clock.advance(forward.exposure, None)
-        if timely and forward.exposure and State.TRACKING in (forward.state, backward.state):
+        if forward.exposure is None or clock.advance(forward.exposure, None):
+            continue
+        if State.TRACKING in (forward.state, backward.state):
             vouched[k] = _Vouched(clock.time_s, forward.exposure, _combined(forward, backward))
     if len(vouched) >= LEAST_FRAMES_SMOOTHED:
         _smooth(list(vouched.values()))
-    gate = Gate(settings.gate_for(plan).model_copy(update={"resume": "automatic"}), plan.patient_position)
+    gate = Gate(offline_gate(settings, plan), plan.patient_position)
     for k, (time_s, exposure, estimate) in vouched.items():
         if k - 1 not in vouched:
             gate.withdraw()
@@ -88,7 +89,6 @@ def _smooth(frames: list[_Vouched]) -> None:
     positions_mm = np.array([one.estimate.position_mm for one in frames])
     times_s, angles_deg = np.transpose([(one.time_s, one.exposure.view.kv_angle_deg) for one in frames])
     smooth_mm = smooth_depths(times_s, angles_deg, positions_mm - couch_mm) + couch_mm
-    for one, (x, y, z) in zip(
-        frames, (positions_mm + SMOOTHER_SHARE * (smooth_mm - positions_mm)).tolist(), strict=True
-    ):
+    positions_mm += SMOOTHER_SHARE * (smooth_mm - positions_mm)
+    for one, (x, y, z) in zip(frames, positions_mm.tolist(), strict=True):
         one.estimate.position_mm = x, y, z
