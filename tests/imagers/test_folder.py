@@ -215,6 +215,28 @@ def test_old_files_that_are_moved_in_are_not_live(share):
     assert share.angles(0.1) == [Fault.FRAMES_LAGGING]
 
 
+@pytest.mark.parametrize(
+    ("machine", "keys", "name", "content"),
+    [
+        ("varian-truebeam", {}, "{}.xim", xim_file),
+        ("varian-obi", {"panel_offset_mm": [0, 0]}, "{}.hnd", lambda k: hnd_bytes(frame(k))),
+    ],
+)
+@pytest.mark.parametrize(("every_s", "live"), [(0.01, False), (0.05, True)], ids=["copied", "twice the pace"])
+def test_an_old_scan_being_copied_in_is_told_by_its_pace(
+    share, machine, keys, name, content, every_s, live
+):
+    share.watch(machine, **keys)
+    results = []
+    for k in range(80):
+        share.put(name.format(k), content(k))
+        results += share.angles(every_s)
+    assert results[40:] == (list(range(70, 110)) if live else [Fault.FRAMES_LAGGING] * 40)
+    share.run(1.0)
+    share.put(name.format(80), content(80))
+    assert share.angles(0.1) == [110]
+
+
 def test_a_share_that_never_updates_folder_times(share):
     share.watch()
     before_s = share.now_s

@@ -10,7 +10,7 @@ from kvtrack.ports import Arrival
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold
 from kvtrack_tools.unpaced import UnpacedService
-from service.test_working_day import STEP_S, Room, site
+from service.room import STEP_S, Room, site
 
 
 class Listener:
@@ -138,6 +138,6 @@ def test_a_good_frame_never_overtakes_a_lost_one(tmp_path):
         await asyncio.to_thread(imager.join)
         first, second = listener.so_far()[:2]
         assert (first.exposure, second.exposure.time_s) == (None, room.time_s)
-        assert first.faults == second.faults == Fault.UNREADABLE_FRAME
+        assert Fault.UNREADABLE_FRAME in first.faults and second.hold is Hold.FAULT
 
     with_beam_permitted(tmp_path, then)

@@ -58,6 +58,11 @@ class Header:
     unset: dict[str, str] = field(default_factory=dict)
     """The site settings that this frame needs and does not have, each with the reason."""
 
+    @property
+    def stamp_s(self) -> float | None:
+        """The file's own time, however coarse."""
+        return self.whole_second if self.time_s is None else self.time_s
+
     def need(self, key: str, value: Value | None, because: str) -> Value | None:
         """The site's `value` for `key`, noting it if there is none."""
         if value is None:

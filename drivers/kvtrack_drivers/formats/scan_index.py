@@ -109,7 +109,7 @@ def _with_times(run: list[StoredFrame], site: Conventions) -> list[StoredFrame]:
     one_a_second = None not in stamps and len(stamps) == len(headers)
     if one_a_second or any(header.time_s is not None for header in headers):
         for header in headers:
-            header.time_s = header.whole_second if header.time_s is None else header.time_s
+            header.time_s = header.stamp_s
         return run
     counted = [
         header for header in headers if header.number is not None and (header.unset or header.kv_angle_deg is not None)
