@@ -14,7 +14,7 @@ class Readout(NamedTuple):
     lat_cm: float
 
     def __str__(self) -> str:
-        return f"VRT {self.vrt_cm:+.2f}, LNG {self.lng_cm:+.2f}, LAT {self.lat_cm:+.2f} cm"
+        return f"VRT {self.vrt_cm:+z.2f}, LNG {self.lng_cm:+z.2f}, LAT {self.lat_cm:+z.2f} cm"
 
 
 def change(before: Readout, after: Readout) -> Readout:

@@ -42,3 +42,5 @@ def test_a_single_file_that_needs_settings_is_still_shown(tmp_path):
     assert "kV source at 280.0°" in inspect("b.dcm", "--site", "site.yaml")
     with pytest.raises(InputError, match="already exists"):
         inspect("a.xim", "--picture", "b.dcm")
+    inspect("a.xim", "--picture", "new/a.png")
+    assert (tmp_path / "new/a.png").read_bytes().startswith(b"\x89PNG")

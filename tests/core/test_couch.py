@@ -100,3 +100,7 @@ def test_read_outs_follow_each_vendors_signs_and_varians_wrap():
     assert couch.to_room_mm(change, "varian") == pytest.approx((-5, 1, -3))
     assert couch.to_room_mm(change, "elekta") == pytest.approx((-5, 1, 3))
     assert couch.to_readout((-5, 1, -3), "varian") == pytest.approx(change)
+
+
+def test_a_change_that_rounds_to_nothing_has_no_minus_sign():
+    assert str(couch.Readout(-0.004, 0.5, -0.2)) == "VRT +0.00, LNG +0.50, LAT -0.20 cm"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kvtrack.errors import InputError
-from kvtrack_tools.rig import KVTRACK
+from kvtrack_tools.rig import KVTRACK, Rig
 
 PATIENT = "SMITH^JOHN 12345"
 
@@ -52,3 +52,11 @@ def test_commands_name_the_cause_and_not_the_patient(tmp_path, arguments, words)
     assert done.returncode == 2
     assert words in done.stderr
     assert not any(part in done.stderr for part in ("SMITH", "JOHN", "12345"))
+
+
+def test_the_log_names_a_watched_folder_that_is_gone_and_not_the_patient(tmp_path):
+    with Rig(tmp_path, {"imager": {"driver": "folder", "machine": "elekta-xvi", "path": f"{PATIENT}/cbct"}}) as rig:
+        rig.wait_for(lambda heard: "imager_unavailable" in heard.held_because)
+    log = rig.log_file.read_text()
+    assert "***/cbct: No such file or directory" in log
+    assert "SMITH" not in log

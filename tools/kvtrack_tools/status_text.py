@@ -44,7 +44,7 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
         + ("excluded" if marker in fraction["excluded"] else "unseen" if score is None else f"{score:.2f}")
         for marker, score in enumerate(fraction["scores"], 1)
     ]
-    yield "Markers", ", ".join(scores)
+    yield "Markers", ", ".join(scores) + " (when last imaged)" * ("frames_stopped" in status["faults"])
     if fraction["left_out"]:
         yield "Left out", ", ".join(map(str, fraction["left_out"])) + ": not where the plan says; it may have migrated"
     if status["state"] == "tracking":

@@ -33,6 +33,7 @@ def save_picture(survey: Survey, path: Path | None) -> Path:
             xlabel="Frame, in time order", ylabel="kV source angle, degrees", ylim=(-5, 365), yticks=range(0, 361, 45)
         )
         axes.grid(alpha=0.3)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         figure.savefig(file, format="png", dpi=120)
     return path

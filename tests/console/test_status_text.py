@@ -1,0 +1,33 @@
+"""What `kvtrack ctl status` makes of the service's status."""
+
+from console.statuses import update
+from kvtrack_tools.status_text import status_text
+
+FRACTION = {
+    "scores": [0.9, None, 0.8],
+    "excluded": [3],
+    "left_out": [],
+    "couch_readout": None,
+    "awaiting_resume": False,
+}
+
+
+def text(**changes):
+    status = update(lying="FFS", **changes)
+    status["fraction"] |= FRACTION
+    status["fraction"]["suggested_shift"]["basis"] = "plateau"
+    return status_text(status)
+
+
+def test_the_target_is_in_the_patients_directions():
+    assert "1.0 mm right, 2.0 mm inferior, 0.5 mm posterior, to within 1.2 mm" in text()
+    assert "1: 0.90, 2: unseen, 3: excluded\n" in text()
+
+
+def test_nothing_old_passes_for_present_once_frames_stop():
+    stopped = text(
+        beam="held", state="lost", faults=["frames_stopped"], advice=[{"cause": "None.", "action": "Start."}]
+    )
+    assert "HELD" in stopped
+    assert "Target" not in stopped
+    assert "3: excluded (when last imaged)" in stopped
