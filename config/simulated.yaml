@@ -1,4 +1,5 @@
-# No linac needed: a drifting prostate on a simulated XVI. In three terminals:
+# No linac needed: a drifting prostate on a simulated XVI. It records beside this file, so work in a copy of this folder.
+# In three terminals:
 #
 #   kvtrack controller --phantom
 #   kvtrack run simulated.yaml

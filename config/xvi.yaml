@@ -8,7 +8,7 @@ imager:
   machine: elekta-xvi
   path: /srv/kv/incoming   # above the patients' folders, whose IDs stay out of the logs
   # A .his file holds no angle. If _Frames.xml is written only after the scan, feed the angles (docs/formats.md):
-  # angle_feed: {port: 1410, frame_delay_ms: 100}
+  # angle_feed: {port: 1401, frame_delay_ms: 100}
   # panel_offset_mm: [0, 0]
 
 # With no `plan` here the beam is held until `kvtrack ctl load-plan`.
