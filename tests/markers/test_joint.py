@@ -158,6 +158,13 @@ def test_an_excluded_marker_is_not_reported_and_not_waited_for():
     assert seen.confirmed[-1]
 
 
+def test_an_excluded_marker_does_not_help_to_confirm_the_rest():
+    watcher = Watcher(scene_of(plan_of(TRIANGLE)), plan_of([*TRIANGLE[:2], (-2.5, -17, 4.5)]))
+    assert not watcher.watch(60).confirmed.any()
+    watcher.finder.exclude(0)
+    assert not watcher.watch(5).confirmed.any()
+
+
 def test_clicks_choose_between_look_alikes():
     scene = scene_of(plan_of([(12, 5, 0), (-2, -3, 0)], BALL), motion="static")
     watcher = Watcher(scene, plan_of([(0, 0, 0)], BALL))

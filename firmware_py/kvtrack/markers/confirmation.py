@@ -62,6 +62,8 @@ class LayoutCheck:
         self._angle_deg = view.kv_angle_deg
         self.turned_deg += turn
         _accumulate(self._pairs, self._planned_mm, uv_mm, view, min(turn, _MOST_WEIGHT_DEG))
+        for marker in self._excluded:  # or what it agreed with earlier would vouch for the rest
+            self.forget(marker)
         wanted = len(self._planned_mm) - len(self._excluded)
         self.confirmed = sure and _matches_plan(self._pairs, self._planned_mm, enough_of(wanted))
         return self.confirmed
