@@ -53,7 +53,6 @@ class MeanShiftTracker:
     def exclude(self, marker: int) -> None:
         self._excluded.add(marker)
         self._searches.pop(marker, None)
-        self._check.forget(marker)
 
     def relock(self, pixels: Clicks) -> None:
         self._clicks = {marker: pixel for marker, pixel in pixels.items() if marker not in self._excluded}
