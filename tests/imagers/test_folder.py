@@ -223,9 +223,7 @@ def test_old_files_that_are_moved_in_are_not_live(share):
     ],
 )
 @pytest.mark.parametrize(("every_s", "live"), [(0.01, False), (0.05, True)], ids=["copied", "twice the pace"])
-def test_an_old_scan_being_copied_in_is_told_by_its_pace(
-    share, machine, keys, name, content, every_s, live
-):
+def test_an_old_scan_being_copied_in_is_told_by_its_pace(share, machine, keys, name, content, every_s, live):
     share.watch(machine, **keys)
     results = []
     for k in range(80):

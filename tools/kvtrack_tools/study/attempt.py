@@ -24,7 +24,7 @@ class Attempt(NamedTuple):
     errors_mm: Floats
     error95_mm: Floats
     refused: NDArray[np.bool_]
-    """The method distrusted the frame, and its error is that of the estimate before."""
+    """The estimator distrusted the frame. Its error is that of the position shown, usually the one before."""
 
     @property
     def distances_mm(self) -> Floats:
