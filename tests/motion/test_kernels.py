@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from kvtrack.kernel_state import zeroed
 from kvtrack.motion import blend_prior, filter_bank, history
 from kvtrack.motion.matrices import invert
 from kvtrack.motion.published.phase import phase_of
-from kvtrack.motion.records import zeroed
 
 
 def test_invert_touches_only_the_leading_block():

@@ -5,19 +5,14 @@ noise and clutter. Where the axis is unknown, it is the best of a fan of directi
 """
 
 import math
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Records, flat_record_type
 from kvtrack.markers.flatten import BORDER, Cells, Region, at, blend, f32
 from kvtrack.plan import Marker
 
-Records = NDArray[Any]
-BLOB = np.dtype(
-    (np.record, [(name, "f8") for name in ("column", "row", "half_column", "half_row", "darkness", "strength")])
-)
+BLOB = flat_record_type("column row half_column half_row darkness strength")
 """Centre and centre-to-end vector in pixels, mean darkness, and that in standard deviations (0 marks an empty slot)."""
 
 _FINEST_CELL_MM = 0.5

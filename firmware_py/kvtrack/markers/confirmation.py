@@ -12,7 +12,7 @@ import numpy as np
 
 from kvtrack.geometry import Floats, View, magnification, to_beam_axes, to_room_axes, turn_deg
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records, flat_record_type
 from kvtrack.plan import Plan
 
 
@@ -36,7 +36,7 @@ _MOST_WEIGHT_DEG = 15.0  # of one frame
 _ROCKING_DEG = 3.3  # RMS, by which breathing may turn the layout to and fro
 _SCALE_ERROR = 0.01  # the target's depth, and so its magnification, is not known here
 
-_PAIR = np.dtype((np.record, [(name, "f8") for name in ("weight", "xx", "xz", "zz", "x", "y", "z", "squares")]))
+_PAIR = flat_record_type("weight xx xz zz x y z squares")
 """Normal equations for how far the line between two markers differs from the plan's, weighted by gantry turn."""
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from kvtrack.geometry import Vector, between_lines_deg, to_room_axes
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Record, record_type, zeroed
 from kvtrack.motion import blend_prior, filter_bank, si_signals, unverified
 from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND, OFFSET, WANDER
 from kvtrack.motion.filter_bank import LANES, MEMBERS
 from kvtrack.motion.ray import Ray, point_on
-from kvtrack.motion.records import Record, record_type, zeroed
 from kvtrack.motion.si_signals import LONGEST_STEP_S, MEANS_S, RECENT_S
 
 MODEL_NOISE_MM2 = 0.03

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtrack.geometry import Floats
+from kvtrack.kernel_state import Record, zeroed
 from kvtrack.motion.filter_bank import BANK, MEMBERS
-from kvtrack.motion.records import Record, zeroed
 
 
 class Term(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 
 from kvtrack.frame import Estimate, Exposure, Sightings
 from kvtrack.geometry import Floats, Vector, View
+from kvtrack.kernel_state import handle, zeroed
 from kvtrack.motion import blend, step
 from kvtrack.motion.arc import Arc
 from kvtrack.motion.layout import QUORUM, first_layout, has_leverage
 from kvtrack.motion.prediction import Predictor
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.records import handle, zeroed
 from kvtrack.motion.scores import LEAST_CORRELATION
 from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MotionSettings
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition

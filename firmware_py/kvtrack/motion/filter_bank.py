@@ -11,7 +11,7 @@ A frame's position needs only `foresee` and `depth_given`, which read the covari
 import math
 
 from kvtrack.jit import kernel
-from kvtrack.motion.records import Record, record_type
+from kvtrack.kernel_state import Record, record_type
 
 TERMS, MEMBERS = 8, 16
 STATES, LANES = 2 * TERMS, 2 * MEMBERS  # each member has a twin, MEMBERS lanes further on

@@ -2,7 +2,7 @@
 
 from kvtrack.geometry import Vector
 from kvtrack.jit import kernel
-from kvtrack.motion.records import Record, record_type
+from kvtrack.kernel_state import Record, record_type
 
 LENGTH = 256
 """Over 8 s at 30 frames a second."""

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Record, record_type
 from kvtrack.motion.layout import Fit
-from kvtrack.motion.records import Record, record_type
 
 
 class Allowance(NamedTuple):

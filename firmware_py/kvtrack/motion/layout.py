@@ -7,11 +7,11 @@ import numpy as np
 
 from kvtrack.geometry import Floats, Vector, View, to_beam_axes
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Record, zeroed
 from kvtrack.motion import layout_filter
 from kvtrack.motion.layout_filter import ACROSS, DEPTH, GAIN, OFFSETS, SETUP, SI, WOBBLE
 from kvtrack.motion.matrices import dot
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.records import Record, zeroed
 
 PLAN_ERROR_MM = 0.7
 UNPLANNED_OFFSET_MM = 40.0

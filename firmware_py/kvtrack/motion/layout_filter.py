@@ -13,9 +13,9 @@ import math
 
 from kvtrack.geometry import Floats, Vector, View, back_project, to_beam_axes, to_room_axes
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Record, record_type
 from kvtrack.motion.matrices import dot, invert
 from kvtrack.motion.outliers import leave_out_wrong, weigh_down_doubtful, weigh_residuals
-from kvtrack.motion.records import Record, record_type
 from kvtrack.plan import MAX_MARKERS
 
 # Where each part starts in the state. The centroid is in beam axes, from the last estimate; angles are in radians.

@@ -8,7 +8,7 @@ import math
 
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.motion.records import Record
+from kvtrack.kernel_state import Record
 
 DOUBTFUL_SIGMAS, WRONG_SIGMAS = 2.5, 4.0
 WRONG_MM = 1.5

@@ -12,9 +12,9 @@ import math
 
 from kvtrack.geometry import Vector
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Handle, Record, handle, record_type, zeroed
 from kvtrack.motion import history
 from kvtrack.motion.history import LENGTH
-from kvtrack.motion.records import Handle, Record, handle, record_type, zeroed
 
 LAGS_S = (0.2, 0.4, 0.8, 0.6, 1.0, 1.4, 1.8, 2.4, 3.0)
 PHASED_LAGS = 3

@@ -4,7 +4,7 @@ import math
 
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.motion.records import Record, record_type
+from kvtrack.kernel_state import Record, record_type
 from kvtrack.plan import MAX_MARKERS
 
 LEAST_CORRELATION = 0.2

@@ -3,7 +3,7 @@
 import math
 
 from kvtrack.jit import kernel
-from kvtrack.motion.records import Record, record_type
+from kvtrack.kernel_state import Record, record_type
 
 MEANS_S = (0.5, 3.5, 18.0)
 """SI minus each running mean: the first is much like velocity, and gives hysteresis; the last leaves out drift."""

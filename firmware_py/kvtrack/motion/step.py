@@ -7,11 +7,11 @@ import math
 
 from kvtrack.geometry import Floats, Vector, View
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Handle, Record, record_type
 from kvtrack.motion import blend, jumps, layout, scores
 from kvtrack.motion.layout import QUORUM, Fit
 from kvtrack.motion.layout_filter import LAYOUT
 from kvtrack.motion.ray import Ray, point_on
-from kvtrack.motion.records import Handle, Record, record_type
 
 DISAGREEMENT_S = 2.0
 """Once most frames of about this long have contradicted the markers' shape, it is learned and verified afresh."""

@@ -8,8 +8,8 @@ the filters expect has not been found.
 import math
 
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Record, record_type
 from kvtrack.motion import si_signals
-from kvtrack.motion.records import Record, record_type
 
 REVEALING_DEG = 8.0
 UNSEEN_DRIFT_MM2_PER_S = 0.008

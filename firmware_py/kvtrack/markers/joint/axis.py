@@ -5,7 +5,7 @@ from typing import Any
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 
 _VECTOR = 3  # the row after the covariance
 _WANDER_PER_S = 0.04**2  # as a share of its length, squared

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from kvtrack.frame import Counts
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 from kvtrack.markers.flatten import DEAD_COUNT, Cells, at, f32
 from kvtrack.markers.joint.state import FIT_PIXELS
 

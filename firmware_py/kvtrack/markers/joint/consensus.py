@@ -9,7 +9,7 @@ from typing import Any
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 from kvtrack.markers.joint.layout import GAIN
 
 _BLOB_ERROR_MM = 0.35

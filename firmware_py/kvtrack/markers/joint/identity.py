@@ -5,7 +5,7 @@ from typing import Any
 
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 from kvtrack.markers.joint.state import PER_MARKER
 
 _LEASH_MM = 3.5

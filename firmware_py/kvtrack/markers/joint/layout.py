@@ -13,7 +13,7 @@ import numpy as np
 
 from kvtrack.geometry import Floats, Panel, Vector, View, magnification, project, to_beam_axes, to_pixel
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 from kvtrack.markers.joint.state import PER_MARKER, Layout
 
 PLAN_ERROR_MM = 0.7

@@ -6,7 +6,7 @@ from typing import Any
 from kvtrack.frame import Counts
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.capsule import gather, hidden_share, shade_neighbours
 from kvtrack.markers.joint.identity import is_present

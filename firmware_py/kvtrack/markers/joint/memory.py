@@ -5,7 +5,7 @@ from typing import Any
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 from kvtrack.markers.joint.axis import age_axis, forget_axis, learn_axis
 from kvtrack.markers.joint.identity import mark_strays
 from kvtrack.markers.joint.layout import PLAN_ERROR_MM, SETUP_ROTATION, allow_rotation, forget_marker, loosen

@@ -6,7 +6,8 @@ from typing import Any
 from kvtrack.frame import Counts
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records, Template, match
+from kvtrack.kernel_state import Records
+from kvtrack.markers.blobs import Template, match
 from kvtrack.markers.flatten import Cells, Region, flatten, region_around
 from kvtrack.markers.joint.consensus import agree
 from kvtrack.markers.joint.identity import is_present

@@ -1,12 +1,13 @@
 """What the joint tracker knows, as arrays that its kernels share."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kvtrack.geometry import Floats
-from kvtrack.markers.blobs import BLOB, Records, cell_mm, half_axis_mm
+from kvtrack.kernel_state import Records, flat_record_type
+from kvtrack.markers.blobs import BLOB, cell_mm, half_axis_mm
 from kvtrack.markers.flatten import Cells
 from kvtrack.plan import Plan
 
@@ -18,13 +19,7 @@ FIT_ROWS = 18
 PER_MARKER = 6
 """Terms of the layout filter: the offset from the plan (3), and its gain on the target's SI position (3)."""
 
-
-def _record(numbers: str, flags: str) -> np.dtype[Any]:
-    fields = [(name, "f8") for name in numbers.split()] + [(name, "?") for name in flags.split()]
-    return np.dtype((np.record, fields), align=True)
-
-
-TRACK = _record(
+TRACK = flat_record_type(
     # From the plan.
     "plan_x plan_y plan_z radius_mm half_axis_mm cell_mm opacity "
     # Its history; a usual value of 0 is unknown. A click is in pixels.
@@ -46,7 +41,7 @@ TRACK = _record(
 )
 """One marker."""
 
-TARGET = _record(
+TARGET = flat_record_type(
     # The shift that all markers share, its running mean, the SI that gains start from, and recent speeds in mm/s.
     # The unrest scales the layout's drift.
     "x y z mean_x mean_y mean_z reference_y speed_across speed_up unrest usual_evidence "

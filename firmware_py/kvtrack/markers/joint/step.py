@@ -6,7 +6,7 @@ from typing import Any
 from kvtrack.frame import Counts
 from kvtrack.geometry import Floats, Panel, Vector, View, from_pixel, to_beam_axes, to_room_axes
 from kvtrack.jit import kernel
-from kvtrack.markers.blobs import Records
+from kvtrack.kernel_state import Records
 from kvtrack.markers.joint.axis import project_axis
 from kvtrack.markers.joint.box import Box
 from kvtrack.markers.joint.capsule import edge_pixels

@@ -10,11 +10,11 @@ import numpy as np
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Handle, handle, zeroed
 from kvtrack.motion import history
 from kvtrack.motion.matrices import invert
 from kvtrack.motion.published.window import PublishedMethod, Rays, point_at
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.records import Handle, handle, zeroed
 
 DELAY_S = 0.6
 STEADYING = 1.0

@@ -14,13 +14,13 @@ import numpy as np
 
 from kvtrack.geometry import Floats, Vector, magnification
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Handle, handle, zeroed
 from kvtrack.motion import history
 from kvtrack.motion.arc import Arc
 from kvtrack.motion.matrices import dot, invert, minus, times
 from kvtrack.motion.published.phase import phase_of
 from kvtrack.motion.published.window import PublishedMethod, Rays, column
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.records import Handle, handle, zeroed
 
 BINS = 10
 PIXEL_MM = 0.388

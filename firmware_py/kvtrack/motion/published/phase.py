@@ -13,9 +13,9 @@ import math
 import numpy as np
 
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import Record
 from kvtrack.motion import history
 from kvtrack.motion.matrices import invert
-from kvtrack.motion.records import Record
 
 DELAY_S = 0.6
 SPAN_S, SAMPLES = 7.0, 36
