@@ -32,8 +32,9 @@ class FrameSource(Protocol):
     def run(self, deliver: Deliver, stop: Event) -> None:
         """Delivers the frames taken from now on, until `stop` is set. It has a thread to itself, and may block.
 
-        `deliver` tracks the frame before it returns. Nothing may queue meanwhile: a frame that a newer one has
-        overtaken is dropped. Trouble that may pass is delivered as a `LostFrame`, and the driver keeps trying.
+        `deliver` tracks the frame before it returns. A frame that came meanwhile is dated from when it came, and is
+        dropped if a newer one has overtaken it. A delivered frame's pixels are the service's for good, so each needs a
+        new array. Trouble that may pass is delivered as a `LostFrame`, and the driver keeps trying.
         """
 
 

@@ -33,6 +33,7 @@ from kvtrack_drivers.imagers import folder_watch, live_frames
 from kvtrack_drivers.imagers.angle_feed import AngleFeed, AngleHistory
 from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_drivers.imagers.folder_settings import AngleFeedSettings
+from kvtrack_drivers.imagers.pace import Pace
 
 SHARE_CLOCK_S = 1_600_000_000.000123
 XVI_FEED = {"angle_feed": {"port": 1, "frame_delay_ms": 50}, "panel_offset_mm": [0, 0]}
@@ -233,6 +234,14 @@ def test_an_old_scan_being_copied_in_is_told_by_its_pace(share, machine, keys, n
     share.run(1.0)
     share.put(name.format(80), content(80))
     assert share.angles(0.1) == [110]
+
+
+def test_neither_a_clock_set_forward_nor_a_backlog_stays_refused_as_a_copy():
+    pace = Pace()
+    assert not any(pace.is_too_fast(k / 10 + 3600 * (k > 5), k / 10) for k in range(20))
+    backlog = [pace.is_too_fast(3602 + k / 10, 10 + k / 1000) for k in range(80)]
+    after = [pace.is_too_fast(3610 + k / 10, 10.1 + k / 10) for k in range(20)]
+    assert backlog[-1] and not any(after[6:])
 
 
 def test_a_share_that_never_updates_folder_times(share):

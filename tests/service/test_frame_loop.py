@@ -6,9 +6,11 @@ import threading
 import time
 
 from kvtrack.frame import LostFrame
+from kvtrack.markers.tracker import practice_frame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold
+from kvtrack.service import main
 from kvtrack_tools.unpaced import UnpacedService
 from service.room import STEP_S, Room, site
 
@@ -101,14 +103,13 @@ def test_a_stuck_frame_is_answered_by_the_loop_and_never_again(tmp_path, monkeyp
     with_beam_permitted(tmp_path, then)
 
 
-def test_a_stuck_refit_is_not_blamed_on_the_imager(tmp_path, monkeypatch):
+def test_a_stuck_refit_does_not_keep_the_next_frame_from_its_hold(tmp_path, monkeypatch):
     async def then(room, frames, listener):
         go_on = stall(monkeypatch, frames.fraction, "refit")
         assert (await room.frame()).hold is Hold.NONE
-        listener.so_far()
-        await listener.next_with(Fault.MISSED_DEADLINE)
-        assert (await listener.next_with(Fault.MISSED_DEADLINE)).faults == Fault.MISSED_DEADLINE
+        assert Fault.MISSED_DEADLINE in (await asyncio.wait_for(room.frame(), 20)).faults
         go_on.set()
+        assert (await room.frame()).hold is Hold.FAULT
 
     with_beam_permitted(tmp_path, then)
 
@@ -141,3 +142,32 @@ def test_a_good_frame_never_overtakes_a_lost_one(tmp_path):
         assert Fault.UNREADABLE_FRAME in first.faults and second.hold is Hold.FAULT
 
     with_beam_permitted(tmp_path, then)
+
+
+class ClumsyGrabber(UnpacedService):
+    """Gives one frame with no angle at all, and is slow to let go of its hardware."""
+
+    runs, released = 0, False
+
+    def run(self, deliver, stop):
+        self.runs += 1
+        if self.runs == 1:
+            frame = practice_frame()
+            frame.exposure = frame.exposure._replace(view=(None, 1000.0, 1500.0))
+            deliver(Arrival(frame, time.monotonic()))
+        super().run(deliver, stop)
+        time.sleep(0.1)
+        self.released = True
+
+
+def test_a_driver_that_fails_is_run_again_and_is_waited_for_at_the_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(main, "RETRY_IMAGER_S", 0.01)
+
+    async def fraction():
+        listener = Listener()
+        async with ClumsyGrabber(site(tmp_path), "elekta", sinks=[listener]) as service:
+            await listener.next_with(Fault.IMAGER_UNAVAILABLE)
+            assert (await service.show(practice_frame())).result.exposure
+        assert (service.runs, service.released) == (2, True)
+
+    asyncio.run(fraction())

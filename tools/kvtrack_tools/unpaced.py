@@ -4,6 +4,7 @@ import asyncio
 import queue
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from threading import Event
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from kvtrack.ports import Arrival, Deliver, Message, PositionSink, Vendor
 from kvtrack.requests import Request
 from kvtrack.service.main import Service
 from kvtrack.service.status import status
+
+_STOP_CHECK_S = 0.02
 
 
 class UnpacedService:
@@ -29,8 +32,9 @@ class UnpacedService:
         self._site, self._plan, self._sinks = site, plan, sinks
         self._answer: asyncio.Future[Message] | None = None
         self._reply: Message | None = None
-        self._shown: queue.SimpleQueue[Frame | LostFrame | None] = queue.SimpleQueue()
-        self._arrived_s = self.took_s = 0.0
+        self._shown: queue.SimpleQueue[Frame | LostFrame] = queue.SimpleQueue()
+        self._arrived_s = 0.0
+        self.took_s = 0.0
         """From the last frame's arrival until every other output had the answer."""
 
     async def __aenter__(self) -> Self:
@@ -47,7 +51,6 @@ class UnpacedService:
     async def __aexit__(self, *_: object) -> None:
         self.service.stop()
         await self._running
-        self._shown.put(None)
 
     async def show(self, frame: Frame | LostFrame) -> Message:
         """The message that answers the frame."""
@@ -65,9 +68,11 @@ class UnpacedService:
         pass
 
     def run(self, deliver: Deliver, stop: Event) -> None:
-        while frame := self._shown.get():
-            self._arrived_s = time.monotonic()
-            deliver(Arrival(frame, self._arrived_s))
+        while not stop.is_set():
+            with suppress(queue.Empty):
+                frame = self._shown.get(timeout=_STOP_CHECK_S)
+                self._arrived_s = time.monotonic()
+                deliver(Arrival(frame, self._arrived_s))
 
     def send(self, message: Message) -> None:
         self.last = message

@@ -20,14 +20,13 @@ from kvtrack_drivers.imagers.angle_feed import AngleHistory
 from kvtrack_drivers.imagers.flex import FlexCorrection
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.imagers.folder_watch import NewFile
+from kvtrack_drivers.imagers.pace import Pace
 
 MAX_WAIT_S = 0.25
 """From a file's appearance until it is whole, and the longest that it may have sat unnoticed."""
 MAX_ANGLE_WAIT_S = 0.1
 MAX_FILE_AGE_S = 3.0
 """A file written this long before it appeared was moved or copied in. Some shares keep times to 2 s."""
-MAX_PACE, MAX_AHEAD_S = 3.0, 2.0
-"""Frames whose own clock outruns the host's by this factor, and by this much more, are an old scan being copied in."""
 _MAX_WAITING_FILES = 4
 # Windows sets a file's length first and fills it afterwards, so a tail of zeros may be still to come.
 _TAIL_BYTES, _STILL_S = 256, 0.012
@@ -60,8 +59,7 @@ class LiveFrames:
         self._series: Any = None
         self._last: Header | None = None
         self._last_s = 0.0
-        self._paced_from: tuple[float, float] | None = None
-        """When the first of an unbroken run of frames was taken, and when it came."""
+        self._pace = Pace()
         self._host_timed = False
         self._identity = ""
         self._last_stack: tuple[Any, set[int | None]] = (None, set())
@@ -145,7 +143,7 @@ class LiveFrames:
             return None
         if header.kv_angle_deg is not None:
             self._follow_acquisition(waiting, header)
-            if self._comes_too_fast(waiting, header):
+            if header.stamp_s is not None and self._pace.is_too_fast(header.stamp_s, waiting.not_whole_s):
                 cause = "frames come faster than they were taken; an old scan is being copied here"
                 return self._lost(waiting, Fault.FRAMES_LAGGING, cause)
             self._set_time(waiting, header)
@@ -182,16 +180,7 @@ class LiveFrames:
         series = (waiting.found.folder, header.series)
         if series != self._series or self._counts_back(waiting, header):
             self._series, self._acquisition, self._host_timed = series, self._acquisition + 1, header.time_s is None
-            self._paced_from = None
-        elif waiting.not_whole_s - self._last_s >= _RESTART_PAUSE_S:
-            self._paced_from = None
         self._last, self._last_s = header, waiting.not_whole_s
-
-    def _comes_too_fast(self, waiting: _Waiting, header: Header) -> bool:
-        if (taken_s := header.stamp_s) is None:
-            return False
-        first_taken_s, first_came_s = self._paced_from = self._paced_from or (taken_s, waiting.not_whole_s)
-        return taken_s - first_taken_s > MAX_PACE * (waiting.not_whole_s - first_came_s) + MAX_AHEAD_S
 
     def _set_time(self, waiting: _Waiting, header: Header) -> None:
         """Frames that are not timed finer than a second are timed by their arrival, for the whole acquisition."""

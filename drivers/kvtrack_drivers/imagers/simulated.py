@@ -47,9 +47,10 @@ class SimulatedImager:
             if stop.wait(due_s - RENDER_AHEAD_S - time.monotonic()):
                 return
             if shot:
+                waited_s = max(0.0, time.monotonic() - due_s)  # a real frame would have been there already
                 frame = self.scene.grab(**shot._asdict())
                 stop.wait(due_s - time.monotonic())
-                deliver(Arrival(frame, time.monotonic()))
+                deliver(Arrival(frame, time.monotonic() - waited_s))
         stop.wait()  # an imager that has finished is silent, not gone
 
     def _slots(self, started_s: float) -> Iterator[_Slot]:

@@ -3,6 +3,9 @@
 The imager's thread tracks each frame and sends a result that is ready within the budget, so no thread is woken on the
 way. The loop owns the timer and sends every other hold, so a stuck kernel delays nothing. One lock, never held across a
 kernel, orders the two.
+
+The imager's thread cannot watch for the next frame while it is here. So it does only the work that has a deadline: if
+that keeps it longer than the budget, the beam is held. Learning is left to the worker's thread.
 """
 
 import asyncio
@@ -26,10 +29,11 @@ from kvtrack.service.fraction import Fraction, Step
 from kvtrack.service.real_time import collect_garbage
 from kvtrack.service.recorder import Recorder
 from kvtrack.service.transmitter import Transmitter
-from kvtrack.service.worker import Worker
+from kvtrack.service.worker import Worker, post
 
 HOLD_EVERY_S = 0.1
 LOOKS_PER_BUDGET, LEAST_LOOK_S = 2, 0.01
+"""While frames flow the loop looks this often, so that a new frame's deadline seldom comes before the next look."""
 UNAVAILABLE_STANDS_S = 1.5
 """A driver repeats that its imager is unavailable more often than this."""
 _COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
@@ -57,8 +61,8 @@ class FrameLoop:
         self.fraction: Fraction | None = None
         self.after_send: list[Callable[[], None]] = []
         self._sending = threading.RLock()
-        self._noted = threading.Lock()
-        """Taken with each arrival and given back by the loop, so that a stuck loop stops the permits too."""
+        self._one_arrival = threading.Lock()
+        """Taken for each arrival, and released by the loop once it is noted, so that a stuck loop stops the permits."""
         self._in_hand: _Pending | None = None
         self._cadence = Cadence(budget_s)
         self._unavailable_until_s = self._held_s = self._next_look_s = -math.inf
@@ -69,21 +73,22 @@ class FrameLoop:
     # On the imager's thread.
 
     def arrive(self, arrival: Arrival) -> None:
-        """Returns once the frame has been answered and learned from."""
-        self._noted.acquire()
-        (frame, arrived_s), fraction = arrival, self.fraction
+        frame, arrived_s = arrival
         if isinstance(frame, Frame) and not math.isfinite(sum(frame.exposure.view, frame.exposure.time_s)):
             frame = LostFrame(Fault.MISSING_ANGLE, "the driver gave a time or geometry that is not a number")
-        if fraction is None or isinstance(frame, LostFrame):
-            self._worker.on_loop(self._pass_over, frame, arrived_s)
+        deadline_s = arrived_s + self._budget_s  # before the lock, which a driver's nonsense must not leave taken
+        self._one_arrival.acquire()
+        fraction = self.fraction
+        if fraction is None or not isinstance(frame, Frame):
+            post(self._loop, self._pass_over, frame, arrived_s)
             self._worker.catch_up()  # or faults would pile up behind a stuck job
             return
         with self._sending:
             self._in_hand = pending = _Pending(frame, arrived_s, fraction)
-            if arrived_s + self._budget_s < self._next_look_s:
-                self._worker.on_loop(self._look)
-        self._worker.run_here(partial(self._track, pending), self._finish)
-        self._worker.run_here(fraction.refit, partial(self._told, fraction))
+            tracking = self._worker.enqueue(partial(self._track, pending), self._finish)
+            if deadline_s < self._next_look_s:
+                post(self._loop, self._look)
+        self._worker.run_through(tracking)
 
     def _track(self, pending: _Pending) -> Step:
         step = pending.fraction.see(pending.frame, pending.arrived_s, self._io_faults(pending.arrived_s))
@@ -142,10 +147,12 @@ class FrameLoop:
         assert pending is not None
         self._note_frame(pending.frame, pending.arrived_s)
         self._miss(pending)  # if it was late, and the loop itself was kept from its timer
-        pending.fraction.active_s = pending.arrived_s
-        pending.fraction.note(step, pending.frame, pending.overruled, pending.age_s)
+        fraction = pending.fraction
+        self._worker.submit(fraction.refit, partial(self._told, fraction))
+        fraction.active_s = pending.arrived_s
+        fraction.note(step, pending.frame, pending.overruled, pending.age_s)
         self._in_hand = None
-        self._noted.release()
+        self._one_arrival.release()
         self._set_timer()
         self._tidy_up()
 
@@ -169,7 +176,7 @@ class FrameLoop:
         else:
             self._note_frame(frame, arrived_s)
             self.hold(Fault.NO_PLAN, frame.exposure, arrived_s)
-        self._noted.release()
+        self._one_arrival.release()
         self._set_timer()
 
     def _note_frame(self, frame: Frame, arrived_s: float) -> None:
@@ -189,7 +196,7 @@ class FrameLoop:
         self._unavailable_until_s = arrived_s + UNAVAILABLE_STANDS_S
 
     def _look(self) -> None:
-        """Looks for a missed deadline and for silence."""
+        """Looks for a missed deadline and for silence. Setting a timer for each frame would delay that frame."""
         pending = self._unanswered()
         if time.monotonic() >= self._hold_due_s(pending):
             if pending:
@@ -202,7 +209,6 @@ class FrameLoop:
         self._set_timer()
 
     def _set_timer(self) -> None:
-        """Setting a timer would delay a frame, so while frames flow the next look comes before any new deadline."""
         with self._sending:
             self._next_look_s = self._hold_due_s(self._unanswered())
             if not self._cadence.silent:

@@ -27,9 +27,11 @@ from kvtrack.service.journal import SOFTWARE, find_unfinished
 from kvtrack.service.logs import describe
 from kvtrack.service.recorder import Recorder
 from kvtrack.service.transmitter import Transmitter
-from kvtrack.service.worker import Worker
+from kvtrack.service.worker import Worker, post
 
 RETRY_IMAGER_S = 1.0
+IMAGER_CLOSE_S = 1.0
+"""How long a driver has to release its hardware when the service stops."""
 
 log = structlog.get_logger()
 
@@ -37,7 +39,7 @@ log = structlog.get_logger()
 class Service:
     def __init__(self, site: SiteConfig, source: FrameSource, sinks: Sequence[PositionSink]) -> None:
         """Holds start going out as soon as the loop runs."""
-        self._site, self._source = site, source
+        self._site, self._source, self._loop = site, source, asyncio.get_running_loop()
         _check_writable(site)
         self._listener = claim_socket(site.socket_path)
         run = Run(secrets.randbits(32), site.mode, source.vendor, source.simulated, site.motion.predict_ms)
@@ -45,13 +47,15 @@ class Service:
         self.frames = FrameLoop(self._transmitter, self._recorder, self._worker, site.timing.budget_ms / 1000)
         self.desk = Desk(site, run, self.frames, self._recorder, self._worker)
         self.ready = asyncio.Event()
-        self._outcome: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
+        self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._tasks: list[asyncio.Task[None]] = []
         self._stopping = threading.Event()
+        # A daemon, because a thread stuck on a dead share must not keep the process from ending.
+        self._imager = threading.Thread(target=self._take_frames, name="imager", daemon=True)
 
     async def run(self, plan: Plan | None) -> int:
         """Returns the exit status."""
-        asyncio.get_running_loop().set_exception_handler(lambda _, about: self.stop(about.get("exception")))
+        self._loop.set_exception_handler(lambda _, about: self.stop(about.get("exception")))
         self._spawn(self._start(plan))
         error = await self._outcome
         self.frames.stop(Fault.INTERNAL_ERROR if error else Fault.SHUTTING_DOWN)
@@ -60,6 +64,8 @@ class Service:
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
+        if self._imager.is_alive():
+            await asyncio.to_thread(self._imager.join, IMAGER_CLOSE_S)
         if error is None and self.desk.fraction:  # after an error it stays open, so that it can be continued
             self.desk.end("the service stopped")
         self._worker.stop()
@@ -102,8 +108,7 @@ class Service:
         with contextlib.closing(await control.serve(self._listener)):
             self._spawn(self.desk.expire_idle())
             self._spawn(systemd.feed_watchdog(self._worker.busy_s))
-            # A daemon, because a thread stuck on a dead share must not keep the process from ending.
-            threading.Thread(target=self._take_frames, name="imager", daemon=True).start()
+            self._imager.start()
             self.ready.set()
             await asyncio.Event().wait()
 
@@ -119,7 +124,7 @@ class Service:
             try:
                 self._source.run(self.frames.arrive, self._stopping)
             except InputError as error:
-                self._worker.on_loop(self.stop, error)
+                post(self._loop, self.stop, error)
                 return
             except Exception as error:  # a site's own driver may raise anything
                 log.error("imager failed", **describe(error))

@@ -10,17 +10,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 Outcome = TypeVar("Outcome")
+Job = tuple[Callable[[], Any], Callable[[Any], None]]
 
 
 class Worker:
     """Runs jobs in the order given, and hands each outcome back on the loop in the same order.
 
-    A thread that can afford to wait runs its own job, since waking another takes as long as finding a marker.
+    They run on a thread of its own, or on one that waits for its job: a wake-up takes as long as finding a marker.
     """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._jobs: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
+        self._jobs: deque[Job] = deque()
         self._turn = threading.Lock()
         self._wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._busy_since_s: float | None = None
@@ -29,7 +30,7 @@ class Worker:
 
     def submit(self, job: Callable[[], Outcome], done: Callable[[Outcome], None]) -> None:
         """`done` is skipped for a job that returns None."""
-        self._jobs.append((job, done))
+        self.enqueue(job, done)
         self._wanted.put(True)
 
     def call(
@@ -46,28 +47,22 @@ class Worker:
         self.submit(job, finish)
         return future
 
-    def run_here(self, job: Callable[[], Outcome], done: Callable[[Outcome], None]) -> None:
-        """Like `submit`, but returns only once the job has run. Not for the loop."""
-        self._jobs.append((job, done))
-        self.catch_up()
+    def enqueue(self, job: Callable[[], Outcome], done: Callable[[Outcome], None]) -> Job:
+        """Like `submit`, but wakes nobody: `run_through` must follow."""
+        self._jobs.append(queued := (job, done))
+        return queued
+
+    def run_through(self, last: Job) -> None:
+        """Runs the jobs up to `last`, and none after it, on the caller's thread. Not for the loop."""
+        with self._turn:
+            while last in self._jobs:
+                self._run_next()
 
     def catch_up(self) -> None:
-        """Returns once every job given so far has run. Not for the loop."""
+        """Returns once no job is left. Not for the loop."""
         with self._turn:
             while self._jobs:
-                job, done = self._jobs.popleft()
-                self._busy_since_s = time.monotonic()
-                try:
-                    outcome = job()
-                except Exception as error:  # jobs mend what they can; the rest ends the service, which holds the beam
-                    outcome, done = error, _raise
-                self._busy_since_s = None
-                if outcome is not None:
-                    self.on_loop(done, outcome)
-
-    def on_loop(self, callback: Callable[..., None], *arguments: Any) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(callback, *arguments)
+                self._run_next()
 
     def busy_s(self) -> float:
         """How long the current job has taken so far."""
@@ -80,6 +75,23 @@ class Worker:
     def _run(self) -> None:
         while self._wanted.get():
             self.catch_up()
+
+    def _run_next(self) -> None:
+        job, done = self._jobs.popleft()
+        self._busy_since_s = time.monotonic()
+        try:
+            outcome = job()
+        except Exception as error:  # jobs mend what they can; the rest ends the service, which holds the beam
+            outcome, done = error, _raise
+        self._busy_since_s = None
+        if outcome is not None:
+            post(self._loop, done, outcome)
+
+
+def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *arguments: Any) -> None:
+    """Hands a call to the loop from another thread, which may outlive it."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *arguments)
 
 
 def _raise(error: Exception) -> None:

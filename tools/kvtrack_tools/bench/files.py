@@ -1,5 +1,6 @@
 """From a vendor's file appearing in the watched folder to the datagram at the controller."""
 
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,25 +13,26 @@ from kvtrack_drivers.formats.scan_writer import CONVENTIONS, write_scan
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_tools.bench import peers
 from kvtrack_tools.bench.figure import Figure, against_peer
-from kvtrack_tools.bench.workloads import OBI, OPEN_GATE, TRUEBEAM, XVI_512, XVI_1024, Workload
+from kvtrack_tools.bench.workloads import EVERY_SIZE, OPEN_GATE, TRUEBEAM, Workload
 from kvtrack_tools.rig import Rig
 
 FRAMES = 160
 FRAME_S = 0.04
 TURN_DEG = 1.0
-MOST_DECODING = 0.4
+MOST_DECODING, MOST_UNTRACKED = 0.4, 0.05
 
 
 def file_to_datagram(folder: Path) -> Iterator[Figure]:
-    for workload in (XVI_512, XVI_1024, OBI, TRUEBEAM):
-        yield from _measure(workload, folder / workload.machine)
+    for workload in (*EVERY_SIZE, TRUEBEAM):
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            yield from _measure(workload, Path(own))
 
 
 def _measure(workload: Workload, folder: Path) -> Iterator[Figure]:
     scene, refit = workload.scene(), peers.GaussianRefit()
     write_scan(folder / "scan", workload.files, (scene.render(k * FRAME_S, k * TURN_DEG) for k in range(FRAMES)))
     imager = {"driver": "folder", "machine": workload.files, "path": "incoming", **CONVENTIONS[workload.files]}
-    imager |= {"frame_rate_hz": 1 / FRAME_S} if workload is OBI else {}
+    imager |= {"frame_rate_hz": 1 / FRAME_S} if workload.files == "varian-obi" else {}
     scan = open_scan(folder / "scan", FolderSettings.model_validate(imager))
     scan[0]  # compiles the decoder
     has_peers = peers.HAS_RTK and peers.HAS_OPENCV
@@ -52,12 +54,13 @@ def _measure(workload: Workload, folder: Path) -> Iterator[Figure]:
                 rest_s = peers.match_templates_s(frame, true_uv_mm) + refit.time_s()  # type: ignore[arg-type]
             if heard.packet and heard.packet.state in (State.LEARNING, State.TRACKING):
                 times_s.append((heard.at_s - appeared_s, reading_s + rest_s, decoding_s, reading_s))
-    if len(times_s) < FRAMES / 2:
-        yield Figure(f"Share of files not tracked: {workload}", 1 - len(times_s) / FRAMES, 0.5)
+    if untracked := 1 - len(times_s) / FRAMES:
+        yield Figure(f"Share of files not tracked: {workload}", untracked, MOST_UNTRACKED)
+    if not times_s:
         return
     to_datagram_s, whole_peer_s, decoding_s, reading_s = map(median, zip(*times_s, strict=True))
     yield against_peer(f"File to datagram: {workload}", to_datagram_s, whole_peer_s or None)
-    if workload.files != "elekta-xvi":
+    if workload.files != "elekta-xvi" and workload.markers == 3:
         yield against_peer(f"Reading a file: {workload.label}", decoding_s, reading_s or None, MOST_DECODING)
 
 
