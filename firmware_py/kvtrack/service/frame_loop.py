@@ -145,7 +145,8 @@ class FrameLoop:
     def _finish(self, step: Step) -> None:
         pending = self._in_hand
         assert pending is not None
-        self._note_frame(pending.frame, pending.arrived_s)
+        # After a stall, which kept newer frames away, the imager is not to blame for the wait.
+        self._note_frame(pending.frame, pending.arrived_s + pending.age_s * (pending.age_s > self._budget_s))
         self._miss(pending)  # if it was late, and the loop itself was kept from its timer
         fraction = pending.fraction
         self._worker.submit(fraction.refit, partial(self._told, fraction))

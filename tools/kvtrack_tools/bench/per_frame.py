@@ -99,9 +99,8 @@ def tails(_: Path) -> Iterator[Figure]:
             for stage, times_ms in zip(("find", "update", "refit"), stages_ms.T, strict=True):
                 note = f"99.9th percentile {np.percentile(times_ms, 99.9):.3f} ms"
                 yield Figure(f"  median {stage}: {workload}", float(np.median(times_ms)), None, "ms", note)
-            yield Figure(
-                f"  allocated before the result: {workload}", _most_allocated_kb(workload), MOST_ALLOCATED_KB, "kB"
-            )
+            allocated_kb = _most_allocated_kb(workload)
+            yield Figure(f"  allocated before the result: {workload}", allocated_kb, MOST_ALLOCATED_KB, "kB")
 
 
 def _stage_times_ms(workload: Workload, count: int, **scene: object) -> Floats:

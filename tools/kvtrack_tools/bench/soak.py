@@ -57,15 +57,14 @@ async def _soak(folder: Path) -> list[Figure]:
         growth_mb = memory_mb(os.getpid(), "VmRSS") - warm_mb
     first_s, last_s = np.nanmedian(ages_s[: FRAMES // 10]), np.nanmedian(ages_s[-FRAMES // 10 :])
     usual_ms, tail_ms, worst_ms = 1000 * np.nanpercentile(ages_s, [50, 99.9, 100])
+    others = f"median {usual_ms:.3f} ms, worst {worst_ms:.1f} ms"
     return [
         Figure("Permitted and over 2 mm wrong across the beam", wrong, 0, note=f"of {permitted} in {FRAMES} frames"),
         Figure("Share of those permitted outside error95", outside / max(permitted, 1), MOST_OUTSIDE_ERROR95),
         Figure("  and also over 2 mm wrong", too_deep / max(permitted, 1), None),
         Figure("Share of frames held", 1 - permitted / FRAMES, MOST_HELD),
         Figure("Memory growth after warm-up", growth_mb, MOST_GROWTH_MB, "MB"),
-        Figure(
-            "Arrival to send, 99.9th percentile", tail_ms, None, "ms", f"median {usual_ms:.3f}, worst {worst_ms:.1f}"
-        ),
+        Figure("Arrival to send, 99.9th percentile", tail_ms, None, "ms", others),
         Figure("Time a frame, last tenth / first tenth", float(last_s / first_s), MOST_SLOWING, "x"),
     ]
 
