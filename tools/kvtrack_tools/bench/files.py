@@ -13,6 +13,7 @@ from kvtrack_drivers.formats.scan_writer import CONVENTIONS, write_scan
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_tools.bench import peers
 from kvtrack_tools.bench.figure import Figure, against_peer
+from kvtrack_tools.bench.floor import wake_and_send_s
 from kvtrack_tools.bench.workloads import EVERY_SIZE, OPEN_GATE, TRUEBEAM, Workload
 from kvtrack_tools.rig import Rig
 
@@ -23,6 +24,7 @@ MOST_DECODING, MOST_UNTRACKED = 0.4, 0.05
 
 
 def file_to_datagram(folder: Path) -> Iterator[Figure]:
+    yield Figure("Waking and sending alone, with no work", 1000 * wake_and_send_s(folder, FRAME_S), None, "ms")
     for workload in (*EVERY_SIZE, TRUEBEAM):
         with tempfile.TemporaryDirectory(dir=folder) as own:
             yield from _measure(workload, Path(own))
