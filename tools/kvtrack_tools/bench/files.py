@@ -24,7 +24,7 @@ MOST_DECODING, MOST_UNTRACKED = 0.4, 0.05
 
 
 def file_to_datagram(folder: Path) -> Iterator[Figure]:
-    yield Figure("Waking and sending alone, with no work", 1000 * wake_and_send_s(folder, FRAME_S), None, "ms")
+    yield Figure("Waking and sending, with no work", 1000 * wake_and_send_s(folder, FRAMES, FRAME_S), None, "ms")
     for workload in (*EVERY_SIZE, TRUEBEAM):
         with tempfile.TemporaryDirectory(dir=folder) as own:
             yield from _measure(workload, Path(own))

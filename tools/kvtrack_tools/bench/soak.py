@@ -35,12 +35,13 @@ def soak(folder: Path) -> Iterator[Figure]:
 async def _soak(folder: Path) -> list[Figure]:
     scene, random = XVI_512.scene(columns=192, rows=192), np.random.default_rng(0)
     ages_s = np.full(FRAMES, np.nan)
+    warm_mb = np.inf
     permitted = wrong = outside = too_deep = 0
     async with UnpacedService(unpaced_site(folder), scene.vendor, scene.plan) as service:
         for k in range(FRAMES):
             time_s = k * FRAME_S
-            if k == WARM_UP_FRAMES:
-                warm_mb = memory_mb(os.getpid(), "VmRSS")
+            if k and k % WARM_UP_FRAMES == 0:  # the least, since what earlier benchmarks left is freed meanwhile
+                warm_mb = min(warm_mb, memory_mb(os.getpid(), "VmRSS"))
             if k % FAULT_EVERY_FRAMES == FAULT_EVERY_FRAMES - 1:
                 scene.faults = [_random_fault(random, time_s)]
             if any(fault.kind == "frames-stopped" for fault in scene.faults_at(time_s)):
