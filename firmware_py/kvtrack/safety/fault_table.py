@@ -101,9 +101,8 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     Fault.FRAMES_LAGGING: FaultRule(
         _LOSE,
         0.5,
-        "Frames arrive later and later after their exposure, or are old files.",
-        "Check the network, the imaging workstation's load, and that nothing is being copied into the watched folder. "
-        "If the imager's clock was set back, load the plan again.",
+        "Frames arrive ever later, or are old files being copied in.",
+        "Check the network and the imaging workstation's load. If its clock was set back, load the plan again.",
     ),
     Fault.UNREADABLE_FRAME: FaultRule(
         _LOSE,
