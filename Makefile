@@ -24,7 +24,7 @@ test-browser: $(VENV)/has-test $(VENV)/has-browser
 test-oracles:
 	$(MAKE) VENV=.venv-oracles .venv-oracles/has-test .venv-oracles/has-peers
 	.venv-oracles/bin/python -m pip install --quiet --no-warn-conflicts pylinac==3.49.0
-	.venv-oracles/bin/pytest -m oracle tests/formats
+	.venv-oracles/bin/pytest -m oracle tests/formats/test_oracles.py
 
 docs: $(VENV)/has-base
 	$(BIN)/python -m kvtrack_tools.troubleshooting > docs/troubleshooting.md
