@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.geometry import Floats, Panel, Vector, View
+from kvtrack.geometry import Floats, Panel, Vector, View, magnification
 from kvtrack.safety.faults import NO_FAULT, Fault
 
 Counts = NDArray[np.int32]
@@ -41,6 +41,11 @@ class Frame:
     """(rows, columns), C-ordered and writable. More beam is a higher count, so markers are dark."""
     full_scale: int
     """The count at which the panel saturates."""
+
+    @property
+    def pixels_per_mm(self) -> float:
+        """At the isocentre."""
+        return magnification(0.0, self.exposure.view) / self.panel.pitch_mm
 
 
 @dataclass(slots=True)

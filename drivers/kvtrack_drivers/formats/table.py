@@ -135,6 +135,11 @@ class Table:
             raise self.refuse(self.rows[k], "empty", names[column])
         return values
 
+    def check_rising(self, time_s: Floats) -> None:
+        """`time_s` has a value for each row."""
+        for k in np.flatnonzero(np.diff(time_s) < 1e-6)[:1]:
+            raise self.refuse(self.rows[k + 1], "not later than the row before", "time")
+
     @staticmethod
     def _decimal_mark(cells: list[str]) -> str | None:
         """Settled by the first cell that can be read only one way; None if none can, and a comma makes it matter."""

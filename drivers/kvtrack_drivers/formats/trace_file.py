@@ -51,8 +51,7 @@ def read_trace(path: Path) -> Trace:
     else:
         time_s = values[:, 0] - values[0, 0]
         pose[:, : len(names) - 1] = values[:, 1:]
-    for k in np.flatnonzero(np.diff(time_s) < 1e-6)[:1]:
-        raise table.refuse(rows[k + 1], "not later than the row before", "time")
+    table.check_rising(time_s)
     for k in np.flatnonzero(np.abs(pose).max(axis=1) > _MAX_POSE)[:1]:
         raise table.refuse(rows[k], f"a move of more than {_MAX_POSE:g} mm or degrees")
     return Trace(time_s, pose)

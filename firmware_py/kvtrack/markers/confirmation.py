@@ -31,6 +31,9 @@ class Tolerance(NamedTuple):
 USUAL = Tolerance(arc_deg=45.0, length_mm=2.1, sideways_mm=2.6, rotation_deg=6.0, wobble_mm=1.5)
 TURNED = Tolerance(arc_deg=90.0, length_mm=1.4, sideways_mm=2.0, rotation_deg=15.0, wobble_mm=1.3)
 """A target that is set up turned must show that it has kept its shape."""
+SECOND_OPINION_DEG = 3.0
+"""Until the layout is confirmed, a tracker in doubt locks on afresh after each such turn."""
+GIVE_UP_DEG = 1.5 * TURNED.arc_deg
 _ARC_MARGIN_DEG = 3.0  # for the frames at either end
 _MOST_WEIGHT_DEG = 15.0  # of one frame
 _ROCKING_DEG = 3.3  # RMS, by which breathing may turn the layout to and fro
@@ -71,6 +74,8 @@ class LayoutCheck:
     @property
     def arc_needed_deg(self) -> float:
         """The least further rotation that could confirm the layout."""
+        if self.confirmed:
+            return 0.0
         arcs = (USUAL.arc_deg, TURNED.arc_deg)
         return (
             next((arc - self.turned_deg for arc in arcs if arc + _ARC_MARGIN_DEG > self.turned_deg), USUAL.arc_deg)

@@ -47,6 +47,7 @@ class _Pending:
 
     frame: Frame
     arrived_s: float
+    deadline_s: float
     fraction: Fraction
     overruled: Fault = NO_FAULT
     """What has gone wrong since it arrived."""
@@ -84,7 +85,7 @@ class FrameLoop:
             self._worker.catch_up()  # or faults would pile up behind a stuck job
             return
         with self._sending:
-            self._in_hand = pending = _Pending(frame, arrived_s, fraction)
+            self._in_hand = pending = _Pending(frame, arrived_s, deadline_s, fraction)
             tracking = self._worker.enqueue(partial(self._track, pending), self._finish)
             if deadline_s < self._next_look_s:
                 post(self._loop, self._look)
@@ -146,7 +147,8 @@ class FrameLoop:
         pending = self._in_hand
         assert pending is not None
         # After a stall, which kept newer frames away, the imager is not to blame for the wait.
-        self._note_frame(pending.frame, pending.arrived_s + pending.age_s * (pending.age_s > self._budget_s))
+        stalled_s = pending.age_s if pending.age_s > self._budget_s else 0.0
+        self._note_frame(pending.frame, pending.arrived_s + stalled_s)
         self._miss(pending)  # if it was late, and the loop itself was kept from its timer
         fraction = pending.fraction
         self._worker.submit(fraction.refit, partial(self._told, fraction))
@@ -225,7 +227,7 @@ class FrameLoop:
 
     def _hold_due_s(self, unanswered: _Pending | None) -> float:
         if unanswered:
-            return unanswered.arrived_s + self._budget_s
+            return unanswered.deadline_s
         return self._held_s + HOLD_EVERY_S if self._cadence.silent else self._cadence.silent_from_s()
 
     def _why_silent(self) -> Fault:

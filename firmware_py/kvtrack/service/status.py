@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kvtrack import couch
 from kvtrack.frame import Counts, Frame, Sightings
-from kvtrack.geometry import Floats, Vector, magnification, project, to_pixel
+from kvtrack.geometry import Floats, Vector, project, to_pixel
 from kvtrack.ports import Message, Vendor
 from kvtrack.record import result_fields
 from kvtrack.safety.gate_settings import GateSettings
@@ -90,8 +90,7 @@ def picture(frame: Frame, sightings: Sightings, planned_mm: Floats) -> dict[str,
     found = np.column_stack(to_pixel(sightings.uv_mm[:, 0], sightings.uv_mm[:, 1], panel))
     # Sized by the layout in 3D, so that the picture keeps its scale as the gantry turns.
     reach_mm = np.linalg.norm(planned_mm - planned_mm.mean(axis=0), axis=1).max() + PICTURE_MARGIN_MM
-    pixels_per_mm = magnification(0.0, view) / panel.pitch_mm
-    side = round(2 * reach_mm * pixels_per_mm)
+    side = round(2 * reach_mm * frame.pixels_per_mm)
     step = math.ceil(side / PICTURE_MOST_PIXELS)
     column, row = (
         max(0, min(round(centre - side / 2), size - side))
@@ -103,7 +102,7 @@ def picture(frame: Frame, sightings: Sightings, planned_mm: Floats) -> dict[str,
         "step": step,
         "rows": counts.shape[0],
         "columns": counts.shape[1],
-        "pixels_per_mm": pixels_per_mm,
+        "pixels_per_mm": frame.pixels_per_mm,
         "counts_uint16": base64.b64encode(_unsigned(counts).data).decode(),
         "planned": planned.tolist(),
         "found": [None if math.isnan(pixel[0]) else pixel for pixel in found.tolist()],

@@ -111,8 +111,7 @@ def _read_reference(path: Path, timeline: Timeline) -> tuple[Floats, Floats]:
         raise InputError(path, "a log needs at least two rows")
     if (logged_mm.max(axis=0) - MAX_TRAVEL_MM > logged_mm.min(axis=0)).any():
         raise InputError(path, f"positions span more than {MAX_TRAVEL_MM} mm; they must be in millimetres")
-    for k in np.flatnonzero(np.diff(time_s) < 1e-6)[:1]:
-        raise table.refuse(table.rows[k + 1], "not later than the row before", "time")
+    table.check_rising(time_s)
     check_length(path, time_s[-1] - time_s[0])
     for began_s in (timeline.started.timestamp(), timeline.parts[0].header.began_s):
         if time_s[0] < began_s + timeline.duration_s and time_s[-1] > began_s:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from kvtrack.frame import Frame, Sightings
-from kvtrack.geometry import Floats, magnification, project, to_pixel
+from kvtrack.geometry import Floats, project, to_pixel
 from kvtrack.safety.faults import NO_FAULT
 from kvtrack.safety.result import Result
 
@@ -58,13 +58,12 @@ class Pictures:
         moved = np.array(result.estimate.position_mm or (0.0, 0.0, 0.0))
         x, y, z = self._centre_mm + moved - moved.clip(-MARGIN_MM / 2, MARGIN_MM / 2)
         column, row = to_pixel(*project(x, y, z, frame.exposure.view), frame.panel)
-        pixels_per_mm = magnification(0.0, frame.exposure.view) / frame.panel.pitch_mm
         rows, columns = frame.pixels.shape
-        side = min(round(2 * self._reach_mm * pixels_per_mm), max(rows, columns))
+        side = min(round(2 * self._reach_mm * frame.pixels_per_mm), max(rows, columns))
         left, top = (int(max(0, min(at - side / 2, size - side))) for at, size in ((column, columns), (row, rows)))
         counts = Image.fromarray(frame.pixels[top : top + side, left : left + side].astype(np.float32))
         shade = np.log(np.asarray(counts.reduce(math.ceil(side / MOST_SIDE))).clip(1))
-        return Picture(_jpeg_uri(shade), (left, top), side, pixels_per_mm)
+        return Picture(_jpeg_uri(shade), (left, top), side, frame.pixels_per_mm)
 
 
 def _jpeg_uri(shade: Floats) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Vector
-from kvtrack.markers.confirmation import TURNED, LayoutCheck, enough_of
+from kvtrack.markers.confirmation import GIVE_UP_DEG, SECOND_OPINION_DEG, LayoutCheck, enough_of
 from kvtrack.markers.joint.follower import Follower
 from kvtrack.markers.lock_on import lock_on, starting_shift
 from kvtrack.markers.tracker import Clicks, practice_frame
@@ -12,9 +12,7 @@ from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 
 _CLEAR_LEAD = 4.0
-_SECOND_OPINION_DEG = 3.0
 _SAME_MM = 2.0
-_GIVE_UP_DEG = 1.5 * TURNED.arc_deg
 _LOST_S = 1.0
 _PAUSE_S = 20.0
 """Longer than this unseen, and it may be another patient."""
@@ -43,8 +41,7 @@ class JointTracker:
             else:
                 self._make_sure(frame, sightings)
         sightings.confirmed = self._check.confirmed and not self._tries_left
-        if not self._check.confirmed:
-            sightings.arc_needed_deg = self._check.arc_needed_deg
+        sightings.arc_needed_deg = self._check.arc_needed_deg
         return sightings
 
     def refit(self) -> None:
@@ -60,7 +57,7 @@ class JointTracker:
 
     def relock(self, pixels: Clicks) -> None:
         self._clicks = {marker: pixel for marker, pixel in pixels.items() if marker not in self._excluded}
-        self._check, self._opinion_due_deg = LayoutCheck(self._plan, self._excluded), _SECOND_OPINION_DEG
+        self._check, self._opinion_due_deg = LayoutCheck(self._plan, self._excluded), SECOND_OPINION_DEG
         self._locked = self._in_doubt = False
         self._failed_starts = 0
         self._tries_left, self._rescue_due_s, self._rescued = 0, _LOST_S, False
@@ -96,12 +93,12 @@ class JointTracker:
         sure = not self._in_doubt and (bool(self._clicks) or follower.has_planned_lengths())
         if check.update(frame.exposure.view, sightings.uv_mm, sure):
             return
-        if check.turned_deg > _GIVE_UP_DEG or (sightings.faults and follower.unseen_s > _LOST_S):
+        if check.turned_deg > GIVE_UP_DEG or (sightings.faults and follower.unseen_s > _LOST_S):
             self.relock({})
 
     def _is_outvoted(self, frame: Frame) -> bool:
         """Locks on afresh from this new angle. A clear answer either ends the doubt or replaces the lock."""
-        self._opinion_due_deg = self._check.turned_deg + _SECOND_OPINION_DEG
+        self._opinion_due_deg = self._check.turned_deg + SECOND_OPINION_DEG
         lock = lock_on(self._plan, frame, None, self._excluded)
         if lock is None or lock.lead < _CLEAR_LEAD:
             return False

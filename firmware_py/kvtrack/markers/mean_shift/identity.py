@@ -5,6 +5,7 @@ from enum import Enum, auto
 import numpy as np
 
 from kvtrack.geometry import Floats
+from kvtrack.markers.confirmation import enough_of
 from kvtrack.markers.mean_shift.search import MarkerSearch
 from kvtrack.markers.mean_shift.step import Step
 
@@ -56,5 +57,4 @@ def _lies_as_learned(fresh: Step, running: Step) -> bool:
     """After a pause it may be the next patient who lies there, with the old plan still loaded."""
     offsets = (fresh.pixels - running.layout)[fresh.seen]
     agreeing = np.hypot(*(offsets - np.median(offsets, 0)).T) < SAME_PLACE_MM * fresh.pixels_per_mm
-    wanted = len(fresh.searches)
-    return bool(agreeing.sum() >= min(wanted, max(3, wanted // 2 + 1)))
+    return bool(agreeing.sum() >= enough_of(len(fresh.searches)))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kvtrack.frame import Frame
-from kvtrack.geometry import Floats, magnification
+from kvtrack.geometry import Floats
 from kvtrack.markers.flatten import flattened, region_around
 from kvtrack.markers.mean_shift.modes import (
     MODE,
@@ -30,19 +30,14 @@ INTENSITY_GAIN = 0.3
 CLEAR_SIGNIFICANCE = 6.0
 
 
-def pixels_per_mm(frame: Frame) -> float:
-    """At the isocentre."""
-    return magnification(0.0, frame.exposure.view) / frame.panel.pitch_mm
-
-
 class MarkerSearch:
     """Positions go in and come out as the frame's pixels. In between they are cells of a flattened patch."""
 
     def __init__(self, marker: Marker, settings: MeanShiftSettings, frame: Frame, half_pixels: Floats) -> None:
         """`half_pixels` runs from the marker's centre to its end, as (columns, rows)."""
         self._settings = settings
-        self._binning = max(1, round(max(PAPER_PIXEL_MM, marker.diameter_mm / CELLS_ACROSS) * pixels_per_mm(frame)))
-        self._cells_per_mm = pixels_per_mm(frame) / self._binning
+        self._binning = max(1, round(max(PAPER_PIXEL_MM, marker.diameter_mm / CELLS_ACROSS) * frame.pixels_per_mm))
+        self._cells_per_mm = frame.pixels_per_mm / self._binning
         half_width = marker.diameter_mm / 2 * self._cells_per_mm + BLUR_CELLS
         self._longest = (marker.length_mm or marker.diameter_mm) / 2 * self._cells_per_mm + BLUR_CELLS
         half_length = min(math.hypot(*half_pixels) / self._binning + half_width, self._longest)

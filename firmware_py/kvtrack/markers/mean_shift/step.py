@@ -10,7 +10,7 @@ from kvtrack.frame import Frame
 from kvtrack.geometry import Floats
 from kvtrack.markers.mean_shift.modes import MODE, Modes
 from kvtrack.markers.mean_shift.score import Prediction, Weights, best_mode
-from kvtrack.markers.mean_shift.search import CLEAR_SIGNIFICANCE, MarkerSearch, pixels_per_mm
+from kvtrack.markers.mean_shift.search import CLEAR_SIGNIFICANCE, MarkerSearch
 from kvtrack.markers.mean_shift.settings import MeanShiftSettings
 
 Flags = NDArray[np.bool_]
@@ -30,7 +30,7 @@ class Step:
     def __init__(self, frame: Frame, layout: Floats, settings: MeanShiftSettings) -> None:
         """`layout` (markers, 2) is each marker's pixel but for the motion that they share."""
         self._frame, self._settings = frame, settings
-        self.pixels_per_mm = pixels_per_mm(frame)
+        self.pixels_per_mm = frame.pixels_per_mm
         self.layout = layout
         self.searches: dict[int, MarkerSearch] = {}
         self.pixels = np.full_like(layout, np.nan)

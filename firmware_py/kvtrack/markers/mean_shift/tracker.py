@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Floats, Vector, from_pixel, project, to_pixel
-from kvtrack.markers.confirmation import TURNED, LayoutCheck
+from kvtrack.markers.confirmation import GIVE_UP_DEG, SECOND_OPINION_DEG, LayoutCheck
 from kvtrack.markers.lock_on import Lock, lock_on, warm_up_lock_on
 from kvtrack.markers.mean_shift.identity import Identity, coincide, identify
 from kvtrack.markers.mean_shift.modes import MODE, Modes
@@ -15,9 +15,6 @@ from kvtrack.markers.mean_shift.step import Step
 from kvtrack.markers.tracker import Clicks, practice_frame
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault
-
-SECOND_OPINION_DEG = 3.0
-GIVE_UP_DEG = 1.5 * TURNED.arc_deg
 
 
 class MeanShiftTracker:
@@ -41,7 +38,7 @@ class MeanShiftTracker:
         if step.holds:
             self._adopt(frame, step, uv_mm, afresh=step.layout is not running.layout)
         faults = NO_FAULT if step.holds else Fault.LOW_SCORE
-        confirmed, arc_needed_deg = self._check.confirmed, 0.0 if self._check.confirmed else self._check.arc_needed_deg
+        confirmed, arc_needed_deg = self._check.confirmed, self._check.arc_needed_deg
         return Sightings(frame.exposure, uv_mm, step.scores, faults, confirmed, frame.panel, arc_needed_deg)
 
     def refit(self) -> None:
