@@ -27,7 +27,7 @@ test-oracles:
 	.venv-oracles/bin/pytest -m oracle tests/formats/test_oracles.py
 
 docs: $(VENV)/has-base
-	$(BIN)/python -m kvtrack_tools.troubleshooting > docs/troubleshooting.md
+	$(BIN)/python -m kvtrack_tools.control.troubleshooting > docs/troubleshooting.md
 
 $(VENV)/has-base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kvtrack needs Python 3.11 or later: make PYTHON=...")'

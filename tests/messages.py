@@ -1,4 +1,5 @@
-from kvtrack.frame import Estimate, Exposure
+from kvtrack.belief import Belief
+from kvtrack.frame import Exposure
 from kvtrack.geometry import View
 from kvtrack.ports import Message, Run
 from kvtrack.safety.faults import NO_FAULT
@@ -20,6 +21,6 @@ def message(
     faults=NO_FAULT,
 ):
     """By default the worked example of docs/protocol.md."""
-    estimate = Estimate(position, 1.25, rotation, (1.5, -2.5, 0.5), learned=True)
+    estimate = Belief(position, 1.25, rotation, (1.5, -2.5, 0.5), learned=True)
     result = Result(Exposure(12.25, View(angle_deg, 1000.0, 1500.0)), state, faults, hold, estimate)
     return Message(Run(run_id, mode, vendor, False, 200.0), sequence, sent_s, 0.004, result)

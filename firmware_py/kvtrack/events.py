@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kvtrack.frame import Sightings
+from kvtrack.frame import Breathing, Sightings, Tick
 from kvtrack.geometry import Vector
 from kvtrack.safety.faults import NO_FAULT, Fault
 
@@ -17,6 +17,15 @@ class Seen:
 
 
 @dataclass(slots=True)
+class Sampled:
+    """A moment between frames."""
+
+    sample: Breathing | Tick
+    arrived_s: float | None = None
+    io_faults: Fault = NO_FAULT
+
+
+@dataclass(slots=True)
 class Interrupted:
     """Silence, a missed deadline, a frame that cannot be used, or an exception."""
 
@@ -27,6 +36,8 @@ class Interrupted:
 class CouchShifted:
     shift_mm: Vector
     """How the patient moved, in room axes."""
+    turn_deg: Vector = (0.0, 0.0, 0.0)
+    """The change of the couch's pitch, roll and yaw, which turn the patient about the isocentre."""
 
 
 @dataclass(slots=True)
@@ -52,4 +63,4 @@ class Resumed:
 
 
 Command = CouchShifted | MarkerExcluded | Relocked | Restarted | Resumed
-Event = Seen | Interrupted | Command
+Event = Seen | Sampled | Interrupted | Command

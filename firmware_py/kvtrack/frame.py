@@ -1,7 +1,7 @@
-"""What flows from stage to stage: a frame, the markers seen in it, and the 3D estimate made of them."""
+"""The measurements that the core takes: frames, the markers seen in them, breathing samples and ticks."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +10,17 @@ from kvtrack.geometry import Floats, Panel, Vector, View, magnification
 from kvtrack.safety.faults import NO_FAULT, Fault
 
 Counts = NDArray[np.int32]
+Beam = Literal["kv", "mv"]
+Source = Literal["kv", "mv", "breathing", "coast"]
 
 
 class Couch(NamedTuple):
-    """The couch's own read-out. The patient moves with `position_mm`, in room axes; only its changes matter."""
+    """The couch's own read-out."""
 
-    position_mm: Vector
-    rotation_deg: float = 0.0
-    """The largest of the couch's yaw, pitch and roll."""
+    position_mm: Vector | None = None
+    """In room axes, if the machine gives it. The patient moves with it; only its changes matter."""
+    rotation_deg: Vector = (0.0, 0.0, 0.0)
+    """Pitch, roll and yaw: right-handed about room X, Y and Z, in that order. The yaw is IEC 61217's couch angle."""
 
 
 class Exposure(NamedTuple):
@@ -31,6 +34,26 @@ class Exposure(NamedTuple):
     couch: Couch | None = None
     name: str = ""
     """The frame's file name, without its folder."""
+    source: Beam = "kv"
+    delay_s: float = 0.0
+    """From the exposure to the frame's arrival, as the site has measured it."""
+
+
+class Breathing(NamedTuple):
+    """One sample of an external breathing signal, in any unit and of either sign."""
+
+    time_s: float
+    """On the sensor's clock."""
+    value: float
+    delay_s: float = 0.0
+    """From the breath to the sample's arrival, as the site has measured it."""
+
+
+class Tick(NamedTuple):
+    """Asks for a verdict between frames."""
+
+    time_s: float
+    """Offline, on the kV imager's clock. Live, only the moment of its arrival counts."""
 
 
 @dataclass(slots=True)
@@ -41,6 +64,8 @@ class Frame:
     """(rows, columns), C-ordered and writable. More beam is a higher count, so markers are dark."""
     full_scale: int
     """The count at which the panel saturates."""
+    breathing: float | None = None
+    """The breathing signal at the exposure, if the frame carries one and the site uses it."""
 
     @property
     def pixels_per_mm(self) -> float:
@@ -56,6 +81,7 @@ class LostFrame:
     cause: str
     """For the log; free of patient details."""
     name: str = ""
+    source: Beam = "kv"
 
 
 @dataclass(slots=True)
@@ -75,26 +101,14 @@ class Sightings:
     """Absent when the sightings came from a table rather than from pixels."""
     arc_needed_deg: float = 0.0
     """While not confirmed: about how much more gantry rotation that takes."""
+    sigma_mm: Floats | None = None
+    """(markers,) each sighting's standard deviation on the panel, along u and along v, if the tracker knows it."""
+    breathing: float | None = None
+    """The frame's own, if it carries one."""
 
     @classmethod
     def none_in(cls, frame: Frame, marker_count: int) -> "Sightings":
         return cls(frame.exposure, np.full((marker_count, 2), np.nan), np.full(marker_count, np.nan), panel=frame.panel)
 
 
-@dataclass(slots=True)
-class Estimate:
-    """Where the target is: the displacement of the planned markers' centroid, in room axes."""
-
-    position_mm: Vector | None = None
-    """After a faulty frame, the last good one; but a doubted step that is likely real is shown, with its fault."""
-    error95_mm: float | None = None
-    rotation_deg: Vector | None = None
-    predicted_mm: Vector | None = None
-    arc_needed_deg: float = 0.0
-    """How much more gantry rotation is needed before depth can be vouched for."""
-    learned: bool = False
-    """Enough has been seen for `error95_mm` to be relied on."""
-    faults: Fault = NO_FAULT
-    """Why this frame's sightings were not used."""
-    left_out: tuple[int, ...] = ()
-    """The markers, from 0, that are not being used because they have migrated or the others keep outvoting them."""
+Measurement = Frame | Sightings | Breathing | Tick

@@ -1,6 +1,6 @@
 """The imager's geometry in IEC 61217 fixed axes: millimetres, origin at the isocentre.
 
-With θ the angle of the kV source, a point (X, Y, Z) falls on the panel at
+With θ the angle of the source, a point (X, Y, Z) falls on the panel at
 
     m = SDD / (SAD − X sin θ − Z cos θ)      u = m (X cos θ − Z sin θ)      v = m Y
 
@@ -22,7 +22,8 @@ Mm = TypeVar("Mm", float, Floats)
 class View(NamedTuple):
     """Where the source and the panel stood for one frame. Always floats, so that kernels compile once."""
 
-    kv_angle_deg: float
+    angle_deg: float
+    """Of the source: the kV tube's, or the MV gantry's for a portal frame."""
     sad_mm: float
     sdd_mm: float
 
@@ -44,14 +45,14 @@ def centred_panel(
 
 def to_beam_axes(x: Mm, z: Mm, view: View) -> tuple[Mm, Mm]:
     """Room X and Z as (across the beam, towards the source). Y is common to both."""
-    angle = np.radians(view.kv_angle_deg)
+    angle = np.radians(view.angle_deg)
     sin, cos = np.sin(angle), np.cos(angle)
     return x * cos - z * sin, x * sin + z * cos
 
 
 def to_room_axes(across: Mm, depth: Mm, view: View) -> tuple[Mm, Mm]:
     """The inverse of `to_beam_axes`: (X, Z)."""
-    angle = np.radians(view.kv_angle_deg)
+    angle = np.radians(view.angle_deg)
     sin, cos = np.sin(angle), np.cos(angle)
     return across * cos + depth * sin, depth * cos - across * sin
 

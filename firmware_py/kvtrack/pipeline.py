@@ -7,9 +7,10 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from kvtrack.belief import Belief
 from kvtrack.config import CoreSettings
-from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Seen
-from kvtrack.frame import Couch, Estimate, Exposure, Frame, Sightings
+from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Sampled, Seen
+from kvtrack.frame import Couch, Exposure, Frame, Measurement, Sightings
 from kvtrack.geometry import Vector
 from kvtrack.motion.estimator import MotionEstimator
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition, Plan
@@ -45,7 +46,7 @@ class Pipeline:
         self._couch_check: CouchCheck | None = None
         self.excluded: list[int] = []
         self._untaken_shift_mm: Vector | None = None
-        self.result = Result(None, State.SEARCHING, NO_FAULT, Hold.NOT_TRACKING, Estimate())
+        self.result = Result(None, State.SEARCHING, NO_FAULT, Hold.NOT_TRACKING, Belief())
         self._start_stages()
 
     def _start_stages(self) -> None:
@@ -54,7 +55,7 @@ class Pipeline:
         for marker in self.excluded:
             self._motion.exclude(marker)
         self._finder: MarkerFinder | None = None
-        self._estimate = Estimate(self.result.estimate.position_mm, self.result.estimate.error95_mm)
+        self._estimate = Belief(self.result.belief.position_mm, self.result.belief.error95_mm)
         self._expected_mm: Vector | None = None
         self._recent = self._recent.emptied()
         self._refit_due = False
@@ -75,6 +76,14 @@ class Pipeline:
         self.finder.warm_up()
         self._motion.warm_up()
 
+    def step(self, measurement: Measurement, arrived_s: float | None = None, io_faults: Fault = NO_FAULT) -> Result:
+        """The verdict on one measurement. `arrived_s` is on the host's clock; None offline."""
+        if isinstance(measurement, Frame):
+            measurement = self.find(measurement, arrived_s)
+        if isinstance(measurement, Sightings):
+            return self.update(Seen(measurement, arrived_s, io_faults))
+        return self.update(Sampled(measurement, arrived_s, io_faults))
+
     def find(self, frame: Frame, arrived_s: float | None = None) -> Sightings:
         self.refit()
         if self._clock.check(frame.exposure, arrived_s):  # a wrong time or angle would mislead the tracker
@@ -87,7 +96,12 @@ class Pipeline:
         self.refit()
         match event:
             case Seen():
-                self.result = self._see(event)
+                self.result = result = self._see(event)
+                exposure = event.sightings.exposure
+                result.source, result.time_s, result.sightings = exposure.source, exposure.time_s, event.sightings
+            case Sampled(sample):
+                self._interrupt(Fault.FRAMES_STOPPED)
+                self.result.source, self.result.time_s = "breathing" if len(sample) > 1 else "coast", sample.time_s
             case Interrupted(fault):
                 self._interrupt(fault)
             case CouchShifted(shift_mm):
@@ -122,7 +136,7 @@ class Pipeline:
         estimate, time_s = self._estimate, self._clock.time_s
         if self._couch_check:
             if not faults and estimate.position_mm:
-                self._couch_check.see(time_s, exposure.view.kv_angle_deg, estimate.position_mm)
+                self._couch_check.see(time_s, exposure.view.angle_deg, estimate.position_mm)
             faults |= self._couch_check.fault
             if self._couch_check.fault is Fault.COUCH_MISMATCH:  # even if resumed beforehand, someone must look
                 self._supervisor.gate.require_resume()
@@ -132,12 +146,12 @@ class Pipeline:
             faults |= event.io_faults
         result = self._supervisor.frame(exposure, time_s, estimate, faults)
         if result.state is State.TRACKING and estimate.position_mm:
-            self._recent.add(time_s, exposure.view.kv_angle_deg, estimate.position_mm)
+            self._recent.add(time_s, exposure.view.angle_deg, estimate.position_mm)
         return result
 
     def _infer(self, sightings: Sightings) -> Fault:
         exposure, faults = sightings.exposure, sightings.faults
-        if exposure.couch and abs(exposure.couch.rotation_deg) > MAX_COUCH_ROTATION_DEG:
+        if exposure.couch and max(map(abs, exposure.couch.rotation_deg)) > MAX_COUCH_ROTATION_DEG:
             faults |= Fault.COUCH_ROTATED
         for_motion = sightings
         if faults is not sightings.faults or exposure.time_s != self._clock.time_s:
@@ -168,7 +182,7 @@ class Pipeline:
         self.result = self._supervisor.interrupt(self._estimate, fault)
 
     def _follow_couch(self, couch: Couch | None) -> None:
-        if couch is None:
+        if couch is None or couch.position_mm is None:
             return
         before, now = self._couch_mm or couch.position_mm, couch.position_mm
         if math.dist(before, now) > COUCH_JITTER_MM:
@@ -217,6 +231,6 @@ class Pipeline:
         return max(least_deg, self._estimate.arc_needed_deg, check.arc_needed_deg() if check else 0.0)
 
 
-def _is_finite(estimate: Estimate) -> bool:
+def _is_finite(estimate: Belief) -> bool:
     vectors = (*(estimate.position_mm or ()), *(estimate.rotation_deg or ()), *(estimate.predicted_mm or ()))
     return math.isfinite(sum(vectors, estimate.error95_mm or 0.0))

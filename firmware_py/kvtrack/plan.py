@@ -10,6 +10,8 @@ from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.settings import Number, Settings
 
 MAX_MARKERS = 16
+MAX_KV_INTERVAL_S = 15
+MAX_COUCH_ANGLES = 64
 
 PatientPosition = Literal["HFS", "FFS", "HFP", "FFP"]
 PlannedAt = Literal["mean", "exhale", "breath-hold"]
@@ -23,6 +25,7 @@ PATIENT_SIGNS: dict[PatientPosition, Vector] = {
 """Room X, Y, Z times these are the patient's left, superior and anterior, and back. Rotations take the same signs."""
 
 Coordinate = Annotated[Number, Field(ge=-250, le=250)]
+CouchAngle = Annotated[Number, Field(ge=-360, le=360)]
 
 
 class Marker(Settings):
@@ -39,6 +42,11 @@ class Marker(Settings):
         return self
 
 
+class Imaging(Settings):
+    kv_interval_s: Annotated[Number, Field(gt=0, le=MAX_KV_INTERVAL_S)] | None = None
+    """The longest time between kV frames. Without it, imaging is continuous."""
+
+
 class Plan(Settings):
     markers: Annotated[list[Marker], Field(min_length=1, max_length=MAX_MARKERS)]
     label: Annotated[str, Field(max_length=200)] = ""
@@ -48,6 +56,9 @@ class Plan(Settings):
     """Which part of the breathing the positions stand for. Couch shifts are suggested and confirmed by that part."""
     gate: GateSettings | None = None
     """Replaces the site's gate whole."""
+    imaging: Imaging = Field(default_factory=Imaging)
+    couch_angles_deg: Annotated[tuple[CouchAngle, ...], Field(min_length=1, max_length=MAX_COUCH_ANGLES)] = (0.0,)
+    """Of the plan's beams, in IEC 61217. The markers' positions are those with the couch at 0."""
 
     @property
     def positions_mm(self) -> Floats:

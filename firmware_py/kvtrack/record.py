@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvtrack import events
+from kvtrack.belief import Belief
 from kvtrack.config import CoreSettings
 from kvtrack.errors import InputError
-from kvtrack.frame import Couch, Estimate, Exposure, Frame, Sightings
+from kvtrack.frame import Couch, Exposure, Frame, Sightings
 from kvtrack.geometry import Panel, Vector, View
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
@@ -23,6 +24,7 @@ FORMAT = 1
 JOURNAL = "journal.jsonl"
 MAX_LINE_BYTES = 1 << 20
 
+_VIEW_KEYS = ("kv_angle_deg", "sad_mm", "sdd_mm")
 _COMMANDS: dict[str, type[events.Command]] = {
     "couch": events.CouchShifted,
     "exclude-marker": events.MarkerExcluded,
@@ -74,29 +76,30 @@ def entry_line(entry: Entry) -> bytes:
 
 
 def result_fields(result: Result) -> dict[str, Any]:
-    estimate = result.estimate
+    belief = result.belief
     return {
         "state": result.state.name.lower(),
         "faults": fault_names(result.faults),
         "hold": result.hold.name.lower(),
         "in_grace": result.in_grace,
-        "position_mm": estimate.position_mm,
-        "error95_mm": estimate.error95_mm,
-        "rotation_deg": estimate.rotation_deg,
-        "predicted_mm": estimate.predicted_mm,
+        "position_mm": belief.position_mm,
+        "error95_mm": belief.error95_mm,
+        "rotation_deg": belief.rotation_deg,
+        "predicted_mm": belief.predicted_mm,
     }
 
 
 def _event_fields(event: events.Event) -> dict[str, Any]:
     if isinstance(event, events.Interrupted):
         return {"kind": "interrupted", "faults": fault_names(event.fault)}
+    assert not isinstance(event, events.Sampled)
     if not isinstance(event, events.Seen):
         return {"kind": _COMMAND_NAMES[type(event)], **asdict(event)}
     sightings, exposure = event.sightings, event.sightings.exposure
     return {
         "kind": "frame",
         "time_s": exposure.time_s,
-        **exposure.view._asdict(),
+        **dict(zip(_VIEW_KEYS, exposure.view, strict=True)),
         "acquisition": exposure.acquisition,
         "couch": exposure.couch,
         "file": exposure.name,
@@ -161,7 +164,7 @@ class Record:
 
 def _entry(fields: dict[str, Any]) -> Entry:
     event, told = _event(fields["event"]), fields["result"]
-    estimate = Estimate(
+    belief = Belief(
         _vector(told["position_mm"]), told["error95_mm"], _vector(told["rotation_deg"]), _vector(told["predicted_mm"])
     )
     result = Result(
@@ -169,7 +172,7 @@ def _entry(fields: dict[str, Any]) -> Entry:
         State[told["state"].upper()],
         _faults(told["faults"]),
         Hold[told["hold"].upper()],
-        estimate,
+        belief,
         told["in_grace"],
     )
     return Entry(
@@ -205,7 +208,7 @@ def _event(fields: dict[str, Any]) -> events.Event:
         case "interrupted":
             return events.Interrupted(_faults(fields["faults"]))
         case "couch":
-            return events.CouchShifted(tuple(fields["shift_mm"]))
+            return events.CouchShifted(tuple(fields["shift_mm"]), tuple(fields.get("turn_deg", (0.0, 0.0, 0.0))))
         case "relock":
             return events.Relocked({int(marker): tuple(pixel) for marker, pixel in fields["pixels"].items()})
         case kind:
@@ -213,8 +216,8 @@ def _event(fields: dict[str, Any]) -> events.Event:
 
 
 def _sightings(fields: dict[str, Any]) -> Sightings:
-    view = View(*(float(fields[name]) for name in View._fields))
-    couch = fields["couch"] and Couch(tuple(fields["couch"][0]), fields["couch"][1])
+    view = View(*(float(fields[name]) for name in _VIEW_KEYS))
+    couch = fields["couch"] and _couch(*fields["couch"])
     return Sightings(
         Exposure(float(fields["time_s"]), view, fields["acquisition"], couch, fields["file"]),
         np.array([uv or (None, None) for uv in fields["uv_mm"]], np.float64),
@@ -223,6 +226,10 @@ def _sightings(fields: dict[str, Any]) -> Sightings:
         fields["confirmed"],
         fields["panel"] and Panel(*fields["panel"]),
     )
+
+
+def _couch(position_mm: list[float] | None, turn: list[float] | float) -> Couch:
+    return Couch(_vector(position_mm), (isinstance(turn, list) and _vector(turn)) or (0.0, 0.0, float(turn)))  # type: ignore[arg-type]
 
 
 def _faults(names: list[str]) -> Fault:

@@ -42,16 +42,16 @@ def sighting_row(sightings: Sightings | LostFrame, marker_count: int) -> list[st
 
 
 def position_row(result: Result) -> list[str]:
-    exposure, estimate = result.exposure, result.estimate
+    exposure, belief = result.exposure, result.belief
     values = (
-        *(estimate.position_mm or _UNKNOWN),
-        estimate.error95_mm,
-        *(estimate.rotation_deg or _UNKNOWN),
-        *(estimate.predicted_mm or _UNKNOWN),
+        *(belief.position_mm or _UNKNOWN),
+        belief.error95_mm,
+        *(belief.rotation_deg or _UNKNOWN),
+        *(belief.predicted_mm or _UNKNOWN),
     )
     held = result.hold is not Hold.NONE
     return [
-        *_cells((exposure.time_s, exposure.view.kv_angle_deg) if exposure else (None, None)),
+        *_cells((exposure.time_s, exposure.view.angle_deg) if exposure else (None, None)),
         result.state.name.lower(),
         " ".join(fault_names(result.faults)),
         "1" if held else "0",

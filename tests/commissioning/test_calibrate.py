@@ -9,8 +9,8 @@ from formats.samples import site
 from kvtrack.errors import InputError
 from kvtrack.frame import Couch, Exposure, Frame
 from kvtrack.geometry import View, centred_panel, project, to_pixel
-from kvtrack_drivers.formats.scan import open_scan
-from kvtrack_drivers.formats.scan_writer import write_scan
+from kvtrack_drivers.scans.scan import open_scan
+from kvtrack_drivers.scans.scan_writer import write_scan
 from kvtrack_tools.cli import build_app
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import fit_flex
@@ -73,7 +73,7 @@ def folder(after_flex, tmp_path):
 @pytest.mark.parametrize(("name", "direction"), [("cw", 1), ("acw", -1)])
 def test_the_flex_moves_the_isocentres_pixel_onto_the_ball(folder, name, direction):
     for image in list(open_scan(folder / name, write_site(folder)))[1:]:
-        ball = to_pixel(*ball_uv_mm(image.exposure.view.kv_angle_deg, direction), PANEL)
+        ball = to_pixel(*ball_uv_mm(image.exposure.view.angle_deg, direction), PANEL)
         assert image.panel[1:] == pytest.approx(ball, abs=0.1)
 
 

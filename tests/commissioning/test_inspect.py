@@ -3,7 +3,7 @@ from typer.testing import CliRunner
 
 from formats.samples import PATIENT_ID, frame, rt_image_file, write, xim_file
 from kvtrack.errors import InputError
-from kvtrack_drivers.formats.scan_writer import write_scan
+from kvtrack_drivers.scans.scan_writer import write_scan
 from kvtrack_tools.cli import build_app
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 
-from kvtrack_tools.rig import KVTRACK
+from kvtrack_tools.rehearsal.rig import KVTRACK
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from kvtrack.geometry import to_pixel
 from kvtrack.record import Record
 from kvtrack.safety.fault_table import FAULT_TABLE
 from kvtrack_drivers.simulator.settings import three_seeds
-from kvtrack_tools.rig import Rig
+from kvtrack_tools.rehearsal.rig import Rig
 
 pytestmark = pytest.mark.browser
 

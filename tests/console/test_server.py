@@ -16,7 +16,7 @@ import pytest
 from console.running import console_process
 from console.statuses import LABEL, update
 from kvtrack.strict_yaml import MAX_FILE_BYTES
-from kvtrack_tools.rig import KVTRACK
+from kvtrack_tools.rehearsal.rig import KVTRACK
 
 SITE = "{mode: phantom, imager: {driver: simulated}, outputs: [{driver: udp}], record: {directory: .}}"
 PLAN = "label: Roe, Ann\nmarkers: [{position_mm: [1, 2, 3], shape: sphere, diameter_mm: 2}]\n"

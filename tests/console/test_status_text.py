@@ -1,7 +1,7 @@
 """What `kvtrack ctl status` makes of the service's status."""
 
 from console.statuses import update
-from kvtrack_tools.status_text import status_text
+from kvtrack_tools.control.status_text import status_text
 
 FRACTION = {
     "scores": [0.9, None, 0.8],

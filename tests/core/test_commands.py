@@ -10,9 +10,9 @@ from kvtrack.errors import InputError
 from kvtrack.tables import csv_bytes, sighting_columns, sighting_row
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import SceneSettings
-from kvtrack_tools import troubleshooting
 from kvtrack_tools.commands import infer
-from kvtrack_tools.rig import KVTRACK
+from kvtrack_tools.control import troubleshooting
+from kvtrack_tools.rehearsal.rig import KVTRACK
 from kvtrack_tools.site import load_site
 
 ROOT = Path(__file__).parents[2]

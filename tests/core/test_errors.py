@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kvtrack.errors import InputError
-from kvtrack_tools.rig import KVTRACK, Rig
+from kvtrack_tools.rehearsal.rig import KVTRACK, Rig
 
 PATIENT = "SMITH^JOHN 12345"
 

@@ -10,8 +10,8 @@ from kvtrack.errors import InputError
 from kvtrack.record import Record
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import SceneSettings
-from kvtrack_tools.replay import replay
-from kvtrack_tools.unpaced import UnpacedService
+from kvtrack_tools.analysis.replay import replay
+from kvtrack_tools.rehearsal.unpaced import UnpacedService
 
 FRAMES = 70
 

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from kvtrack.frame import Estimate, Exposure
+from kvtrack.belief import Belief
+from kvtrack.frame import Exposure
 from kvtrack.geometry import View
 from kvtrack.safety.fault_table import FAULT_TABLE, LOSING_FAULTS
 from kvtrack.safety.faults import NO_FAULT, Fault
@@ -25,7 +26,7 @@ class Fraction:
 
     def frame(self, position=(0, 0, 0), faults=NO_FAULT, error95_mm=1.0, learned=True, **more):
         self.time_s += STEP_S
-        estimate = Estimate(position, error95_mm, learned=learned, **more)
+        estimate = Belief(position, error95_mm, learned=learned, **more)
         return self.supervisor.frame(Exposure(self.time_s, View(0.0, 1000.0, 1500.0)), self.time_s, estimate, faults)
 
     def frames_until_permitted(self):
@@ -175,7 +176,7 @@ def test_no_sequence_of_events_permits_the_beam_wrongly(sequence, resume):
             continue
         if step["kind"] == "interrupt":
             faults = Fault.FRAMES_STOPPED
-            result = fraction.supervisor.interrupt(Estimate((0, 0, 0), 1.0, learned=True), faults)
+            result = fraction.supervisor.interrupt(Belief((0, 0, 0), 1.0, learned=True), faults)
         else:
             faults = step["faults"]
             result = fraction.frame((0, step["si"], 0), faults, step["error95_mm"], step["learned"])

@@ -9,8 +9,8 @@ from pydicom import Dataset
 
 from kvtrack.frame import Exposure, Frame
 from kvtrack.geometry import View, centred_panel
-from kvtrack_drivers.formats import scan_writer
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
+from kvtrack_drivers.scans import scan_writer
 
 PATIENT_ID, PATIENT_NAME = "Q7741093", "Vasquez^Orla"
 MACHINES = ["elekta-xvi", "varian-obi", "varian-truebeam"]
@@ -119,4 +119,4 @@ def write(folder, files):
 
 def angles(scan):
     """None for a lost frame."""
-    return [round(each.exposure.view.kv_angle_deg, 3) if isinstance(each, Frame) else None for each in scan]
+    return [round(each.exposure.view.angle_deg, 3) if isinstance(each, Frame) else None for each in scan]

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvtrack_drivers.formats.files import Malformed
-from kvtrack_drivers.formats.varian_compression import Compressed, compress
+from kvtrack_drivers.files import Malformed
+from kvtrack_drivers.images.varian_compression import Compressed, compress
 
 
 def expand(table, stored, columns, rows):

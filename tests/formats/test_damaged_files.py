@@ -24,11 +24,11 @@ from kvtrack.errors import InputError
 from kvtrack.frame import Frame
 from kvtrack.plan import Plan
 from kvtrack.settings import load
-from kvtrack_drivers.formats.centroid_file import read_centroids
-from kvtrack_drivers.formats.scan import open_scan
-from kvtrack_drivers.formats.scan_writer import his_bytes, hnd_bytes
-from kvtrack_drivers.formats.sightings_file import read_sightings
-from kvtrack_drivers.formats.trace_file import read_trace
+from kvtrack_drivers.plans.centroid_file import read_centroids
+from kvtrack_drivers.scans.scan import open_scan
+from kvtrack_drivers.scans.scan_writer import his_bytes, hnd_bytes
+from kvtrack_drivers.tables.sightings_file import read_sightings
+from kvtrack_drivers.tables.trace_file import read_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # pytest undoes the readers' own filter
 
@@ -98,7 +98,7 @@ def test_fuzzed_frames(tmp_path, name):
     assert 0 < len(survivors) < 300
     for each in survivors:
         assert all(map(math.isfinite, (each.exposure.time_s, *each.exposure.view, *each.panel)))
-        assert 0 <= each.exposure.view.kv_angle_deg <= 360 and each.exposure.view.sdd_mm > each.exposure.view.sad_mm
+        assert 0 <= each.exposure.view.angle_deg <= 360 and each.exposure.view.sdd_mm > each.exposure.view.sad_mm
 
 
 @pytest.mark.parametrize(("read", "content"), TEXTS, ids=["sightings", "trace", "centroids", "plan"])

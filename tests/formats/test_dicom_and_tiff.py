@@ -15,7 +15,7 @@ from formats.samples import (
     write,
 )
 from kvtrack.errors import InputError
-from kvtrack_drivers.formats.scan import open_scan
+from kvtrack_drivers.scans.scan import open_scan
 
 DICOM, TIFF = site("varian-truebeam", **DICOM_SITE), site("varian-obi", **TIFF_SITE)
 
@@ -29,7 +29,7 @@ def test_an_rt_images_geometry(tmp_path, preamble):
     (image,) = scan
     assert image.exposure.view == (280, 1000, 1500)
     assert image.panel == pytest.approx((0.5, 7.5 + 300, 5.5 + 4))
-    assert image.exposure.couch.rotation_deg == 10
+    assert image.exposure.couch.rotation_deg[2] == 10
     assert image.exposure.name == "RI.***.kV.dcm"
     assert (image.pixels == noise(shape=(12, 16))).all()
 

@@ -5,8 +5,8 @@ from pydantic import ValidationError
 
 from formats.samples import PATIENT_ID, angles, frame, noise, site, write
 from kvtrack.errors import InputError
-from kvtrack_drivers.formats.scan import open_scan
-from kvtrack_drivers.formats.scan_writer import hnd_bytes
+from kvtrack_drivers.scans.scan import open_scan
+from kvtrack_drivers.scans.scan_writer import hnd_bytes
 
 OBI = site("varian-obi", panel_lng_sign=None)
 

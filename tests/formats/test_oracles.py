@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from formats.samples import frame, site
-from kvtrack_drivers.formats.conventions import Conventions
-from kvtrack_drivers.formats.files import reading
-from kvtrack_drivers.formats.scan import open_scan
-from kvtrack_drivers.formats.scan_index import index_scan
-from kvtrack_drivers.formats.scan_writer import write_scan
+from kvtrack_drivers.files import reading
+from kvtrack_drivers.images.conventions import Conventions
+from kvtrack_drivers.scans.scan import open_scan
+from kvtrack_drivers.scans.scan_index import index_scan
+from kvtrack_drivers.scans.scan_writer import write_scan
 
 pytestmark = [pytest.mark.oracle, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -68,6 +68,6 @@ def test_frames_xml(tmp_path):
     theirs, ours = reader.GetGeometry(), list(open_scan(tmp_path, site("elekta-xvi")))
     # RTK takes GantryAngle as the source's.
     source_degs = (np.degrees(theirs.GetGantryAngles()) + 90) % 360
-    assert [image.exposure.view.kv_angle_deg for image in ours] == pytest.approx(source_degs)
+    assert [image.exposure.view.angle_deg for image in ours] == pytest.approx(source_degs)
     columns = 63.5 - np.array(theirs.GetProjectionOffsetsX()) / 3.2
     assert [image.panel.isocentre_column for image in ours] == pytest.approx(columns)

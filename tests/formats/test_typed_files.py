@@ -8,8 +8,8 @@ from kvtrack.errors import InputError, without_patient_id
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 from kvtrack.settings import load
-from kvtrack_drivers.formats.sightings_file import read_sightings
-from kvtrack_drivers.formats.trace_file import read_trace
+from kvtrack_drivers.tables.sightings_file import read_sightings
+from kvtrack_drivers.tables.trace_file import read_trace
 from kvtrack_tools.site import load_site, read_folder_settings
 
 HEADER = "time_s,kv_angle_deg,sad_mm,sdd_mm,u1_mm,v1_mm,score1\n"
@@ -50,7 +50,7 @@ def test_sightings_however_saved(tmp_path, text):
 
 def test_a_row_with_no_angle_is_a_fault_and_not_zero(tmp_path):
     (row,) = read_sightings(saved(tmp_path, HEADER + "1,,1000,1500,2,3,1\n"))
-    assert row.faults == Fault.MISSING_ANGLE and np.isnan(row.exposure.view.kv_angle_deg)
+    assert row.faults == Fault.MISSING_ANGLE and np.isnan(row.exposure.view.angle_deg)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from formats.samples import angles, noise, site, write, xim_file
 from kvtrack.errors import InputError
 from kvtrack.geometry import project, to_pixel
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.formats.scan import open_scan
+from kvtrack_drivers.scans.scan import open_scan
 
 UNSET = 3.4028234663852886e38
 

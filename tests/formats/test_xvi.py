@@ -5,9 +5,9 @@ import pytest
 from formats.samples import angles, frame, frames_xml, noise, site, write, xml_entry
 from kvtrack.errors import InputError
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.formats.frames_xml import FramesXml
-from kvtrack_drivers.formats.scan import open_scan
-from kvtrack_drivers.formats.scan_writer import his_bytes
+from kvtrack_drivers.images.frames_xml import FramesXml
+from kvtrack_drivers.scans.scan import open_scan
+from kvtrack_drivers.scans.scan_writer import his_bytes
 
 
 def scan_of(folder, numbers, xml, settings=None):

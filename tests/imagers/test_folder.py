@@ -27,13 +27,13 @@ from formats.samples import (
 from kvtrack.errors import InputError
 from kvtrack.frame import Frame
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.formats.registry import site_format
-from kvtrack_drivers.formats.scan_writer import his_bytes, hnd_bytes
 from kvtrack_drivers.imagers import folder_watch, live_frames
 from kvtrack_drivers.imagers.angle_feed import AngleFeed, AngleHistory
 from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_drivers.imagers.folder_settings import AngleFeedSettings
 from kvtrack_drivers.imagers.pace import Pace
+from kvtrack_drivers.images.registry import site_format
+from kvtrack_drivers.scans.scan_writer import his_bytes, hnd_bytes
 
 SHARE_CLOCK_S = 1_600_000_000.000123
 XVI_FEED = {"angle_feed": {"port": 1, "frame_delay_ms": 50}, "panel_offset_mm": [0, 0]}
@@ -76,7 +76,7 @@ class Share:
     def angles(self, duration_s=0.01):
         """Or, for a lost frame, its fault."""
         frames = [arrival.frame for arrival in self.run(duration_s)]
-        return [round(f.exposure.view.kv_angle_deg, 3) if isinstance(f, Frame) else f.fault for f in frames]
+        return [round(f.exposure.view.angle_deg, 3) if isinstance(f, Frame) else f.fault for f in frames]
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_a_frame_arrives_once_and_its_budget_runs_from_before_it_appeared(share)
         share.put(f"Proj_{k:05}.XIM", xim_file(k))
         share.put(f"Proj_{k:05}.tmp", xim_file(9))
         (arrival,) = share.run(0.1)
-        assert arrival.frame.exposure.view.kv_angle_deg == pytest.approx(30 + k)
+        assert arrival.frame.exposure.view.angle_deg == pytest.approx(30 + k)
         assert arrival.arrived_s == pytest.approx(before_s)
 
 

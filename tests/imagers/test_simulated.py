@@ -49,7 +49,7 @@ def test_arcs_are_played_in_turn_each_as_an_acquisition(play):
     got = play(arcs=[first, {"speed_deg_s": -2, "rate_hz": 2, "duration_s": 1}])
     assert stamps(got) == pytest.approx([0, 0.1, 0.2, 5.3, 5.8])
     assert delays(got) == pytest.approx(0, abs=1e-9)
-    assert [frame.exposure.view.kv_angle_deg for _, frame in got] == pytest.approx([359, 359.6, 0.2, 0.8, 359.8])
+    assert [frame.exposure.view.angle_deg for _, frame in got] == pytest.approx([359, 359.6, 0.2, 0.8, 359.8])
     assert [frame.exposure.acquisition for _, frame in got] == [0, 0, 0, 1, 1]
 
 
@@ -93,7 +93,7 @@ def test_on_the_real_clock_frames_are_never_early_and_the_end_is_silence():
     assert playing.is_alive() and got.empty()
     stop.set()
     playing.join()
-    again = settings.scene().render(frame.exposure.time_s, frame.exposure.view.kv_angle_deg)
+    again = settings.scene().render(frame.exposure.time_s, frame.exposure.view.angle_deg)
     assert np.array_equal(frame.pixels, again.pixels)
     assert (imager.vendor, imager.simulated) == ("elekta", True)
 

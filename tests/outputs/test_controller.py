@@ -3,7 +3,7 @@ import pytest
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold, State
 from kvtrack_drivers.outputs import native
-from kvtrack_tools.controller import Controller
+from kvtrack_tools.rehearsal.controller import Controller
 from messages import message
 
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from kvtrack_drivers.formats.scan_writer import write_scan
+from kvtrack_drivers.scans.scan_writer import write_scan
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import SceneSettings, three_seeds
 from kvtrack_tools.cli import build_app

@@ -5,7 +5,7 @@ from kvtrack.geometry import View
 from kvtrack.safety.result import State
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import SceneSettings, three_seeds
-from kvtrack_tools.offline import offline_settings, run_offline
+from kvtrack_tools.analysis.offline import offline_settings, run_offline
 from kvtrack_tools.scans.best_tracks import best_tracks
 from kvtrack_tools.scans.mean_positions import project_all
 from kvtrack_tools.scans.smoother import smooth_depths
@@ -56,7 +56,7 @@ def test_the_whole_scan_gives_better_depth_than_the_live_result():
         live = [step.result for step in run_offline(settings, plan, seen)]
         frames = [k for k, result in enumerate(live) if result.state is State.TRACKING]
         live_mm, refined_mm = (
-            np.linalg.norm([results[k].estimate.position_mm - scene.displacement_mm(times_s[k]) for k in frames])
+            np.linalg.norm([results[k].belief.position_mm - scene.displacement_mm(times_s[k]) for k in frames])
             for results in (live, whole_scan_results(settings, plan, seen))
         )
         ratios.append(refined_mm / live_mm)

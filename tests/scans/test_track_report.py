@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kvtrack.frame import Estimate, LostFrame
+from kvtrack.belief import Belief
+from kvtrack.frame import LostFrame
 from kvtrack.markers.tracker import practice_frame
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.result import Hold, Result, State
 from kvtrack_drivers.simulator.settings import three_seeds
-from kvtrack_tools.offline import offline_settings, run_offline
+from kvtrack_tools.analysis.offline import offline_settings, run_offline
 from kvtrack_tools.reports.track import TrackedScan, write_track_report
 from kvtrack_tools.reports.track_charts import Chart, Series
 from kvtrack_tools.reports.track_pictures import EVEN_PICTURES, FAULT_PICTURES, Pictures
@@ -73,7 +74,7 @@ def test_a_long_scan_keeps_a_bounded_number_of_pictures():
     pictures, frame = Pictures(three_seeds().positions_mm, 20_000), practice_frame()
     for k in range(20_000):
         faults = Fault.LOW_SCORE if k % 7 == 1 else NO_FAULT
-        pictures.offer(k, frame, Result(frame.exposure, State.LOST, faults, Hold.FAULT, Estimate()))
+        pictures.offer(k, frame, Result(frame.exposure, State.LOST, faults, Hold.FAULT, Belief()))
     assert len(pictures.by_frame) == EVEN_PICTURES + FAULT_PICTURES
 
 

@@ -52,7 +52,7 @@ class Room:
         self.holds.add(result.hold)
         self.faults |= result.faults
         if result.hold is Hold.NONE:
-            error_mm = np.linalg.norm(result.estimate.position_mm - self.scene.displacement_mm(self.time_s))
+            error_mm = np.linalg.norm(result.belief.position_mm - self.scene.displacement_mm(self.time_s))
             self.permitted_errors_mm.append(error_mm)
         return result
 

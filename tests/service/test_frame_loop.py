@@ -11,7 +11,7 @@ from kvtrack.ports import Arrival
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold
 from kvtrack.service import main
-from kvtrack_tools.unpaced import UnpacedService
+from kvtrack_tools.rehearsal.unpaced import UnpacedService
 from service.room import STEP_S, Room, site
 
 

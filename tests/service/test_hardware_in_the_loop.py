@@ -21,8 +21,8 @@ from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import State
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
 from kvtrack_drivers.simulator.settings import three_seeds
-from kvtrack_tools.replay import replay
-from kvtrack_tools.rig import KVTRACK, Rig
+from kvtrack_tools.analysis.replay import replay
+from kvtrack_tools.rehearsal.rig import KVTRACK, Rig
 
 LABEL = "Doe, Jane 4711"
 PLAN = three_seeds().model_copy(update={"label": LABEL})

@@ -7,7 +7,7 @@ from pathlib import Path
 import kvtrack
 import kvtrack_drivers
 import kvtrack_tools
-from kvtrack_tools.rig import Rig
+from kvtrack_tools.rehearsal.rig import Rig
 
 # Every kernel is declared as usual, but only the frame reader's are compiled: all of them would take a minute.
 WITHOUT_THE_TRACKERS_WARM_UP = """

@@ -10,11 +10,11 @@ import pytest
 from kvtrack.record import Record
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold, State
-from kvtrack.service.desk import Refusal
+from kvtrack.service.commands import Refusal
 from kvtrack_drivers.outputs import kim
 from kvtrack_drivers.simulator.settings import Injection
-from kvtrack_tools.replay import replay
-from kvtrack_tools.unpaced import UnpacedService
+from kvtrack_tools.analysis.replay import replay
+from kvtrack_tools.rehearsal.unpaced import UnpacedService
 from service.room import ARC_DEG_S, CBCT_DEG_S, STEP_S, Room, site
 
 COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
@@ -206,7 +206,7 @@ def test_a_frame_whose_angle_is_not_a_number_is_a_missing_angle(tmp_path):
             room = Room(service, "prostate")
             await room.load_plan()
             frame = room.scene.render(0.0, 0.0)
-            frame.exposure = frame.exposure._replace(view=frame.exposure.view._replace(kv_angle_deg=np.nan))
+            frame.exposure = frame.exposure._replace(view=frame.exposure.view._replace(angle_deg=np.nan))
             message = await service.show(frame)
             assert message.result.faults == Fault.MISSING_ANGLE
             assert np.isfinite(struct.unpack("<7d?", kim.encode(message))).all()

@@ -9,7 +9,7 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import project, to_pixel
 from kvtrack.plan import Plan
 from kvtrack.settings import load
-from kvtrack_drivers.formats.scan import open_scan
+from kvtrack_drivers.scans.scan import open_scan
 from kvtrack_drivers.simulator.examples import EXAMPLES
 from kvtrack_tools.cli import build_app
 from kvtrack_tools.site import read_folder_settings
@@ -26,7 +26,7 @@ def simulate(out, *arguments):
 def test_the_scan_reads_back_with_the_ball_where_the_truth_says(tmp_path, machine):
     imager = ["--machine", machine, "--fan", "half", "--flex-mm", 0, "--rate-hz", 2, "--duration-s", 1]
     frames, truth = simulate(tmp_path, "ball", *imager, "--start-deg", 358, "--setup-error-mm", 5, -4, 3)
-    assert [frame.exposure.view.kv_angle_deg for frame in frames] == pytest.approx([358, 1, 4, 1])
+    assert [frame.exposure.view.angle_deg for frame in frames] == pytest.approx([358, 1, 4, 1])
     assert [float(row["kv_angle_deg"]) for row in truth] == pytest.approx([358, 1, 4, 1])
     for frame, row in zip(frames, truth, strict=True):
         position_mm = [float(row[f"{axis}_mm"]) for axis in ("lr", "si", "ap")]

@@ -130,8 +130,8 @@ def test_a_jump_moves_the_truth_and_a_migration_does_not():
 
 def test_faults_of_the_stamp():
     _, before, during, after = before_during_after("gantry-speed")
-    assert (during.exposure.view.kv_angle_deg - before.exposure.view.kv_angle_deg) / 0.2 > 200
-    assert after.exposure.view.kv_angle_deg == 12
+    assert (during.exposure.view.angle_deg - before.exposure.view.angle_deg) / 0.2 > 200
+    assert after.exposure.view.angle_deg == 12
     _, before, during, after = before_during_after("time-backwards")
     assert during.exposure.time_s < before.exposure.time_s < after.exposure.time_s
 

@@ -29,7 +29,7 @@ def test_a_format_1_record():
     ]
     permitted = [entry for entry in entries if entry.sent.hold is Hold.NONE]
     assert len(permitted) == 7
-    assert permitted[-1].result.estimate.position_mm == pytest.approx((1, 2, -1), abs=0.5)
+    assert permitted[-1].result.belief.position_mm == pytest.approx((1, 2, -1), abs=0.5)
     assert permitted[-1].event.sightings.uv_mm.shape == (3, 2)
 
 

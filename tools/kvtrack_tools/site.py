@@ -13,7 +13,7 @@ from kvtrack_drivers.imagers.settings import ImagerSettings
 from kvtrack_drivers.outputs.settings import OutputSettings, output_settings
 
 if TYPE_CHECKING:
-    from kvtrack_drivers.formats.scan import Scan
+    from kvtrack_drivers.scans.scan import Scan
 
 
 class Site(NamedTuple):
@@ -46,7 +46,7 @@ def read_folder_settings(site_file: Path) -> FolderSettings:
 
 def open_site_scan(folder: Path, site_file: Path | None) -> "Scan":
     """A scan, read with the site's signs, units and flex where its imager is a watched folder."""
-    from kvtrack_drivers.formats.scan import open_scan
+    from kvtrack_drivers.scans.scan import open_scan
 
     return open_scan(folder, _folder_imager(site_file) if site_file else None)
 

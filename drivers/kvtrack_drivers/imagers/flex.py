@@ -12,7 +12,7 @@ from pydantic import Field
 
 from kvtrack.geometry import turn_deg
 from kvtrack.settings import Number, Settings
-from kvtrack_drivers.formats.header import Header
+from kvtrack_drivers.images.header import Header
 
 HARMONICS = 3
 TERMS = 2 * HARMONICS + 1

@@ -9,13 +9,13 @@ from kvtrack.errors import without_folder_names
 from kvtrack.frame import LostFrame
 from kvtrack.ports import Arrival, Deliver
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.formats.conventions import VENDORS
-from kvtrack_drivers.formats.registry import site_format, warm_up_readers
 from kvtrack_drivers.imagers.angle_feed import AngleFeed
 from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.imagers.folder_watch import FolderWatch
 from kvtrack_drivers.imagers.live_frames import LiveFrames
+from kvtrack_drivers.images.conventions import VENDORS
+from kvtrack_drivers.images.registry import site_format, warm_up_readers
 
 # Looks are frequent only while frames come, so that waiting all day costs next to nothing.
 _BUSY_LOOK_S, _IDLE_LOOK_S, _BUSY_FOR_S = 0.001, 0.025, 3.0

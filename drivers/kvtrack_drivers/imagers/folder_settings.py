@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 from kvtrack.errors import InputError
 from kvtrack.ports import FrameSource
 from kvtrack.settings import LocalPath, Number, Settings, Whole, load
-from kvtrack_drivers.formats.conventions import Conventions, Machine
 from kvtrack_drivers.imagers.calibration import Calibration
 from kvtrack_drivers.imagers.flex import Flex
 from kvtrack_drivers.imagers.settings import ImagerSettings
+from kvtrack_drivers.images.conventions import Conventions, Machine
 
 # Changing these undoes commissioning, but leaves the measured flex true.
 _NOT_GEOMETRY = {"path", "angle_feed", "frame_rate_hz", "full_scale"}

@@ -17,8 +17,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kvtrack_drivers.formats.files import natural_order
-from kvtrack_drivers.formats.scan_files import MAX_DEPTH, MAX_FOLDERS, may_hold_frames
+from kvtrack_drivers.files import natural_order
+from kvtrack_drivers.scans.scan_files import MAX_DEPTH, MAX_FOLDERS, may_hold_frames
 
 _RECENT_FOLDERS = 4
 # A patient under treatment was scanned yesterday too, so the next acquisition is likely beside one of a day's scans.

@@ -12,15 +12,15 @@ from kvtrack.errors import InputError
 from kvtrack.frame import Counts, LostFrame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.formats.conventions import kv_source_angle_deg
-from kvtrack_drivers.formats.files import Malformed, frame_cause, frame_name, reading
-from kvtrack_drivers.formats.header import Header
-from kvtrack_drivers.formats.registry import Format
+from kvtrack_drivers.files import Malformed, frame_cause, frame_name, reading
 from kvtrack_drivers.imagers.angle_feed import AngleHistory
 from kvtrack_drivers.imagers.flex import FlexCorrection
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.imagers.folder_watch import NewFile
 from kvtrack_drivers.imagers.pace import Pace
+from kvtrack_drivers.images.conventions import kv_source_angle_deg
+from kvtrack_drivers.images.header import Header
+from kvtrack_drivers.images.registry import Format
 
 MAX_WAIT_S = 0.25
 """From a file's appearance until it is whole, and the longest that it may have sat unnoticed."""

@@ -17,9 +17,9 @@ def encode(message: Message) -> bytes:
     result = message.result
     position = rotation = _ZERO
     if result.state is State.TRACKING:
-        position, rotation = result.estimate.position_mm or _ZERO, result.estimate.rotation_deg or _ZERO
+        position, rotation = result.belief.position_mm or _ZERO, result.belief.rotation_deg or _ZERO
     gantry_deg = 0.0
     if result.exposure:
         # Twice, because a tiny negative angle comes out of the first as 360.0.
-        gantry_deg = (result.exposure.view.kv_angle_deg - KV_MINUS_MV_DEG[message.run.vendor]) % 360 % 360
+        gantry_deg = (result.exposure.view.angle_deg - KV_MINUS_MV_DEG[message.run.vendor]) % 360 % 360
     return DATAGRAM.pack(*position, *rotation, gantry_deg, result.hold is not Hold.NONE)

@@ -50,14 +50,14 @@ class Packet(NamedTuple):
 
 def encode(message: Message) -> bytes:
     run, result = message.run, message.result
-    exposure, estimate = result.exposure, result.estimate
+    exposure, belief = result.exposure, result.belief
     position = rotation = predicted = None
     if result.state is State.TRACKING:  # what is not vouched for is not sent
-        position, rotation, predicted = estimate.position_mm, estimate.rotation_deg, estimate.predicted_mm
+        position, rotation, predicted = belief.position_mm, belief.rotation_deg, belief.predicted_mm
     flags = run.simulated | result.in_grace << 1 | bool(exposure) << 2
     flags |= bool(position) << 3 | bool(rotation) << 4 | bool(predicted) << 5
-    frame = (exposure.time_s, 1000 * message.age_s, exposure.view.kv_angle_deg % 360) if exposure else _ZERO
-    error95_mm = (position and estimate.error95_mm) or 0.0
+    frame = (exposure.time_s, 1000 * message.age_s, exposure.view.angle_deg % 360) if exposure else _ZERO
+    error95_mm = (position and belief.error95_mm) or 0.0
     head = MAGIC, VERSION, MODES.index(run.mode), flags, result.state, result.hold, round(run.predict_ms), run.id
     values = *frame, *(position or _ZERO), error95_mm, *(rotation or _ZERO), *(predicted or _ZERO)
     body = _BODY.pack(*head, message.sequence & 0xFFFFFFFF, result.faults, message.sent_s, *values)

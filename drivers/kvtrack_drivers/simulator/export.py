@@ -12,8 +12,8 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import to_pixel
 from kvtrack.plan import Plan
 from kvtrack.tables import csv_bytes
-from kvtrack_drivers.formats.scan_writer import CONVENTIONS, write_scan
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
+from kvtrack_drivers.scans.scan_writer import CONVENTIONS, write_scan
 from kvtrack_drivers.simulator.arcs import Shot, frame_count, shots
 from kvtrack_drivers.simulator.scene import Scene
 

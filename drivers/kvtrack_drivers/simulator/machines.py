@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from kvtrack_drivers.formats import conventions
+from kvtrack_drivers.images import conventions
 
 MachineName = Literal["elekta-xvi", "elekta-xvi-1024", "varian-obi", "varian-truebeam"]
 

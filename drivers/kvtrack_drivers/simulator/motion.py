@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from kvtrack.geometry import Floats
-from kvtrack_drivers.formats.trace_file import read_trace
 from kvtrack_drivers.simulator.motion_settings import (
     NO_OFFSET,
     BreathHold,
@@ -17,6 +16,7 @@ from kvtrack_drivers.simulator.motion_settings import (
     TargetMotion,
     TraceFile,
 )
+from kvtrack_drivers.tables.trace_file import read_trace
 
 Pose = Callable[[float], Floats]
 """Time to (lr, si, ap in mm, then rotations about them in degrees)."""

@@ -10,7 +10,7 @@ from kvtrack.frame import Couch, Exposure, Frame, LostFrame, Sightings
 from kvtrack.geometry import Floats, Panel, Vector, View, project, to_pixel
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.formats.conventions import VENDORS
+from kvtrack_drivers.images.conventions import VENDORS
 from kvtrack_drivers.simulator.body_shadow import cast_body, enlarge
 from kvtrack_drivers.simulator.detector import AIR_COUNTS, Detector
 from kvtrack_drivers.simulator.machines import FULL_SCALE, SAD_MM
@@ -134,8 +134,8 @@ class Scene:
 
 def _misreported(exposure: Exposure, last: Exposure, kinds: Collection[FaultKind]) -> Exposure:
     if "gantry-speed" in kinds:
-        angle_deg = (last.view.kv_angle_deg + FALSE_TURN_DEG) % 360
-        exposure = exposure._replace(view=exposure.view._replace(kv_angle_deg=angle_deg))
+        angle_deg = (last.view.angle_deg + FALSE_TURN_DEG) % 360
+        exposure = exposure._replace(view=exposure.view._replace(angle_deg=angle_deg))
     if "time-backwards" in kinds:
         exposure = exposure._replace(time_s=last.time_s + FALSE_STEP_S)
     return exposure

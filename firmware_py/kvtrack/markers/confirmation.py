@@ -61,8 +61,8 @@ class LayoutCheck:
         """Adds one frame's sightings. Stays true once true, which it cannot become until the tracker is `sure`."""
         if self.confirmed:
             return True
-        turn = 0.0 if self._angle_deg is None else abs(turn_deg(self._angle_deg, view.kv_angle_deg))
-        self._angle_deg = view.kv_angle_deg
+        turn = 0.0 if self._angle_deg is None else abs(turn_deg(self._angle_deg, view.angle_deg))
+        self._angle_deg = view.angle_deg
         self.turned_deg += turn
         _accumulate(self._pairs, self._planned_mm, uv_mm, view, min(turn, _MOST_WEIGHT_DEG))
         for marker in self._excluded:  # or what it agreed with earlier would vouch for the rest

@@ -105,8 +105,8 @@ def locate(state: Record, ray: Ray, jump_mm: float, jolt_mm: float) -> tuple[Vec
     """The position, and how far along the ray from it the target lies 95% of the time. `learn` must follow."""
     bank, signals = state.bank, state.signals
     step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
-    state.turned_deg = abs(between_lines_deg(state.angle_deg, ray.seen_from.kv_angle_deg))
-    state.time_s, state.angle_deg = ray.time_s, ray.seen_from.kv_angle_deg
+    state.turned_deg = abs(between_lines_deg(state.angle_deg, ray.seen_from.angle_deg))
+    state.time_s, state.angle_deg = ray.time_s, ray.seen_from.angle_deg
     state.along[0], state.along[1] = along = to_room_axes(0.0, 1.0, ray.seen_from)
     state.across_mm, state.noise_mm2 = ray.across_mm, MODEL_NOISE_MM2 + ray.variance_mm2
     spacing_mm2 = ray.spacing_variance_mm2 * (1 + SPACING_MEMORY_S / step_s)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kvtrack.frame import Estimate, Exposure, Sightings
+from kvtrack.belief import Belief
+from kvtrack.frame import Exposure, Sightings
 from kvtrack.geometry import Floats, Vector, View
 from kvtrack.kernel_state import handle, zeroed
 from kvtrack.motion import blend, step
@@ -69,11 +70,11 @@ class MotionEstimator:
         self._published = published_method(settings)
         self._predictor = Predictor(settings.predict_ms / 1000) if settings.predict_ms else None
         self._arc = Arc(LEARNING_ARC_DEG)
-        self._last = Estimate(arc_needed_deg=LEARNING_ARC_DEG)
+        self._last = Belief(arc_needed_deg=LEARNING_ARC_DEG)
         self._left_out: tuple[int, ...] = ()
         self._refit_due = False
 
-    def update(self, sightings: Sightings) -> Estimate:
+    def update(self, sightings: Sightings) -> Belief:
         if self._refit_due:
             self.refit()
         if sightings.faults:
@@ -97,7 +98,7 @@ class MotionEstimator:
             predicted_mm = self._predictor.predict(time_s, position_mm)
         error95_mm, needed_deg = math.sqrt(depth95_mm * depth95_mm + ACROSS_95 * across_mm2), self._arc.needed_deg
         resolved_deg = None if math.isnan(rotation_deg[0]) else rotation_deg
-        self._last = Estimate(
+        self._last = Belief(
             position_mm, error95_mm, resolved_deg, predicted_mm, needed_deg, not needed_deg, NO_FAULT, self._left_out
         )
         return self._last if faults is NO_FAULT else replace(self._last, faults=faults)
@@ -163,10 +164,10 @@ class MotionEstimator:
         if seen < min(QUORUM, self._active_count):
             return Fault.TOO_FEW_MARKERS
         if across_mm2 < KNOWN_CENTROID_MM2:
-            self._arc.add(view.kv_angle_deg)
+            self._arc.add(view.angle_deg)
         return NO_FAULT
 
-    def _refuse(self, outcome: int, position_mm: Vector, radius_mm: float) -> Estimate:
+    def _refuse(self, outcome: int, position_mm: Vector, radius_mm: float) -> Belief:
         if outcome == step.TOO_FEW:
             return replace(self._last, faults=Fault.TOO_FEW_MARKERS)
         if outcome == step.LIKELY_STEP:

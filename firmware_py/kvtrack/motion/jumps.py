@@ -101,7 +101,7 @@ def _feel_jolt(state: Record, miss_mm: float) -> None:
 
 @kernel
 def _note(noted: Record, fit: Fit) -> None:
-    noted.exists, noted.time_s, noted.angle_deg = True, fit.ray.time_s, fit.ray.seen_from.kv_angle_deg
+    noted.exists, noted.time_s, noted.angle_deg = True, fit.ray.time_s, fit.ray.seen_from.angle_deg
     noted.moved_across_mm, noted.moved_si_mm = fit.moved_across_mm, fit.moved_si_mm
 
 
@@ -119,7 +119,7 @@ def _accept(state: Record, fit: Fit, step_s: float, jump_mm: float) -> bool:
 @kernel
 def _revealed_mm(before: Record, fit: Fit, error95_mm: float) -> float:
     """How much of the depth error the gantry has turned into view."""
-    return error95_mm * abs(math.sin(math.radians(fit.ray.seen_from.kv_angle_deg - before.angle_deg)))
+    return error95_mm * abs(math.sin(math.radians(fit.ray.seen_from.angle_deg - before.angle_deg)))
 
 
 @kernel

@@ -170,6 +170,36 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         "The service is stopping.",
         "Start it again.",
     ),
+    Fault.FRAMES_TOO_SLOW: FaultRule(
+        _LOSE,
+        TWO_FRAMES_S,
+        "The kV frames are further apart than the plan declares.",
+        "Image faster, or load a plan whose imaging.kv_interval_s is at least the time between frames.",
+    ),
+    Fault.VIEWS_DISAGREE: FaultRule(
+        _LOSE,
+        0.5,
+        "The kV and MV frames put the markers at different SI positions.",
+        "Keep kV on: tracking resumes from kV alone. Check both panels' calibration and delays before using MV again.",
+    ),
+    Fault.BREATHING_LOST: FaultRule(
+        _LOSE,
+        0.5,
+        "The breathing signal has stopped or is stuck.",
+        "Check the sensor and its feed, or switch to continuous kV.",
+    ),
+    Fault.BREATHING_MISMATCH: FaultRule(
+        _LOSE,
+        0.5,
+        "The target is not where the breathing signal says.",
+        "Check that the sensor has not slipped, then take kV frames until the two agree again.",
+    ),
+    Fault.GHOST_IMAGE: FaultRule(
+        _LOSE,
+        0.3,
+        "The markers being followed may be shadows burnt into the panel: darker ones lie elsewhere.",
+        "Keep kV on: the darker markers are followed once the next frames agree.",
+    ),
 }
 
 LOSING_FAULTS = Fault(sum(fault for fault, rule in FAULT_TABLE.items() if rule.consequence is _LOSE))

@@ -28,6 +28,11 @@ class Fault(IntFlag):
     COUCH_MISMATCH = 1 << 21
     COUCH_ROTATED = 1 << 22
     SHUTTING_DOWN = 1 << 23
+    FRAMES_TOO_SLOW = 1 << 24
+    VIEWS_DISAGREE = 1 << 25
+    BREATHING_LOST = 1 << 26
+    BREATHING_MISMATCH = 1 << 27
+    GHOST_IMAGE = 1 << 28
 
 
 NO_FAULT = Fault(0)

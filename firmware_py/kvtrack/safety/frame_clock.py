@@ -43,7 +43,7 @@ class FrameClock:
 
     def check(self, exposure: Exposure, arrived_s: float | None) -> Fault:
         """What is wrong with a frame's time or angle. `arrived_s` is on the host's clock; None offline."""
-        if not math.isfinite(exposure.time_s + exposure.view.kv_angle_deg):
+        if not math.isfinite(exposure.time_s + exposure.view.angle_deg):
             return Fault.MISSING_ANGLE
         good, previous = self._good, self._previous
         if good is None or previous is None or self._clock_restarts(exposure, arrived_s):
@@ -63,7 +63,7 @@ class FrameClock:
 
     def _can_turn(self, before: Exposure, after: Exposure) -> bool:
         reach_deg = self._settings.max_gantry_deg_per_s * abs(after.time_s - before.time_s) + ANGLE_SLACK_DEG
-        return abs(turn_deg(before.view.kv_angle_deg, after.view.kv_angle_deg)) <= reach_deg
+        return abs(turn_deg(before.view.angle_deg, after.view.angle_deg)) <= reach_deg
 
     def advance(self, exposure: Exposure, arrived_s: float | None) -> Fault:
         """Like `check`, and moves the clock on."""

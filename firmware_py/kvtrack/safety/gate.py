@@ -1,6 +1,6 @@
 """Decides whether a position that is vouched for permits the beam."""
 
-from kvtrack.frame import Estimate
+from kvtrack.belief import Belief
 from kvtrack.geometry import Vector
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 from kvtrack.safety.gate_settings import GateSettings, Limits
@@ -34,26 +34,26 @@ class Gate:
         self.awaiting_resume = False
         self.in_grace = False
 
-    def judge(self, estimate: Estimate, time_s: float) -> Hold:
-        hold = self._judge(estimate, time_s)
+    def judge(self, belief: Belief, time_s: float) -> Hold:
+        hold = self._judge(belief, time_s)
         if hold is Hold.NONE:
             self._permitted_at_s = time_s
             return hold
         self.withdraw()
-        if hold is Hold.OUTSIDE_GATE or (hold is Hold.ROTATION and estimate.rotation_deg is not None):
+        if hold is Hold.OUTSIDE_GATE or (hold is Hold.ROTATION and belief.rotation_deg is not None):
             self.require_resume()
         return hold
 
-    def _judge(self, estimate: Estimate, time_s: float) -> Hold:
-        position = estimate.predicted_mm if self.settings.judge == "predicted" else estimate.position_mm
+    def _judge(self, belief: Belief, time_s: float) -> Hold:
+        position = belief.predicted_mm if self.settings.judge == "predicted" else belief.position_mm
         if position is None:
             return Hold.UNCERTAIN
         self.in_grace = not self._tolerance.holds(position)
         if self.in_grace and not self._spend_grace(position, time_s):
             return Hold.OUTSIDE_GATE
-        if self._rotation and not self._rotation.holds(estimate.rotation_deg):
+        if self._rotation and not self._rotation.holds(belief.rotation_deg):
             return Hold.ROTATION
-        if estimate.error95_mm is None or not estimate.error95_mm < self.settings.max_error95_mm:
+        if belief.error95_mm is None or not belief.error95_mm < (self.settings.max_error95_mm or 4.0):
             return Hold.UNCERTAIN
         return Hold.AWAITING_RESUME if self.awaiting_resume else Hold.NONE
 

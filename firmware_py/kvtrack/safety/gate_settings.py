@@ -45,7 +45,9 @@ class Limits(Settings):
 class GateSettings(Settings):
     tolerance_mm: Limits = Field(default_factory=lambda: Limits.model_validate(3))
     rotation_deg: Limits | None = None
-    max_error95_mm: Annotated[Number, Field(gt=0, le=MAX_LIMIT)] = 4.0
+    margin_mm: Annotated[Number, Field(ge=0, le=MAX_LIMIT)] = 2.0
+    """On each axis, the position's 95% interval may reach this far beyond the tolerance."""
+    max_error95_mm: Annotated[Number, Field(gt=0, le=MAX_LIMIT)] | None = None
     judge: Literal["measured", "predicted"] = "measured"
     grace_s: Annotated[Number, Field(ge=0, le=60)] = 0.0
     outer_limit_mm: Limits | None = None

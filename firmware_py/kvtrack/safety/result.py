@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from kvtrack.frame import Estimate, Exposure
+from kvtrack.belief import Belief
+from kvtrack.frame import Exposure, Sightings, Source
 from kvtrack.safety.fault_table import FAULT_TABLE, LOSING_FAULTS
 from kvtrack.safety.faults import Fault
 
@@ -60,18 +61,28 @@ class Result:
     state: State
     faults: Fault
     hold: Hold
-    estimate: Estimate
+    belief: Belief
     in_grace: bool = False
     """The beam is permitted although the target is outside the gate: the warning before a hold."""
+    source: Source = "kv"
+    """The kind of measurement that this answers."""
+    time_s: float | None = None
+    """Of that measurement, as it was stamped."""
+    sightings: Sightings | None = None
+    """What was seen in the frame."""
+    image_age_s: float = 0.0
+    """From the newest frame that showed the markers to this measurement."""
+    image_wanted: bool = False
+    """A kV frame now would do most to keep the beam on."""
 
     def held_for(self, faults: Fault) -> "Result":
         """This result with more faults, found after it was made."""
-        state = state_when_lost(self.estimate) if faults & LOSING_FAULTS else self.state
+        state = state_when_lost(self.belief) if faults & LOSING_FAULTS else self.state
         return replace(self, state=state, faults=self.faults | faults, hold=Hold.FAULT, in_grace=False)
 
 
-def state_when_lost(estimate: Estimate) -> State:
-    return State.SEARCHING if estimate.position_mm is None else State.LOST
+def state_when_lost(belief: Belief) -> State:
+    return State.SEARCHING if belief.position_mm is None else State.LOST
 
 
 def advice(hold: Hold, faults: Fault) -> list[tuple[str, str]]:

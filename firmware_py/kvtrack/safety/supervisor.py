@@ -2,7 +2,8 @@
 
 import math
 
-from kvtrack.frame import Estimate, Exposure
+from kvtrack.belief import Belief
+from kvtrack.frame import Exposure
 from kvtrack.safety.fault_table import FAULT_TABLE, LOSING_FAULTS
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.gate import Gate
@@ -53,34 +54,34 @@ class Supervisor:
         # Apart, so that a failed output does not keep a passing image fault from clearing.
         self._losing, self._holding = FaultLatch(), FaultLatch()
 
-    def frame(self, exposure: Exposure, time_s: float, estimate: Estimate, faults: Fault) -> Result:
+    def frame(self, exposure: Exposure, time_s: float, belief: Belief, faults: Fault) -> Result:
         """The verdict on a frame. `faults` is everything that is wrong now; `time_s` never runs backwards."""
         self._losing.frame(faults and faults & LOSING_FAULTS, time_s)
         self._holding.frame(faults and faults & ~LOSING_FAULTS, time_s)
-        if self._losing.active or not estimate.learned:
-            return self._held(exposure, estimate)
-        hold = self.gate.judge(estimate, time_s)  # even if held anyway, so that no excursion goes unnoticed
-        if self._holding.active or not _vouches_for(estimate):
-            return self._held(exposure, estimate)
-        return Result(exposure, State.TRACKING, NO_FAULT, hold, estimate, self.gate.in_grace)
+        if self._losing.active or not belief.learned:
+            return self._held(exposure, belief)
+        hold = self.gate.judge(belief, time_s)  # even if held anyway, so that no excursion goes unnoticed
+        if self._holding.active or not _vouches_for(belief):
+            return self._held(exposure, belief)
+        return Result(exposure, State.TRACKING, NO_FAULT, hold, belief, self.gate.in_grace)
 
-    def interrupt(self, estimate: Estimate, faults: Fault) -> Result:
+    def interrupt(self, belief: Belief, faults: Fault) -> Result:
         """The verdict when something other than a usable frame withdraws the position."""
         self._losing.trip(faults)
-        return self._held(None, estimate)
+        return self._held(None, belief)
 
-    def _held(self, exposure: Exposure | None, estimate: Estimate) -> Result:
+    def _held(self, exposure: Exposure | None, belief: Belief) -> Result:
         self.gate.withdraw()
-        if self._losing.active or estimate.position_mm is None:
-            state = state_when_lost(estimate)
+        if self._losing.active or belief.position_mm is None:
+            state = state_when_lost(belief)
         else:
-            state = State.TRACKING if _vouches_for(estimate) else State.LEARNING
+            state = State.TRACKING if _vouches_for(belief) else State.LEARNING
         faults = self._losing.active | self._holding.active
-        return Result(exposure, state, faults, Hold.FAULT if faults else Hold.NOT_TRACKING, estimate)
+        return Result(exposure, state, faults, Hold.FAULT if faults else Hold.NOT_TRACKING, belief)
 
 
-def _vouches_for(estimate: Estimate) -> bool:
+def _vouches_for(belief: Belief) -> bool:
     """Far from the plan the ray is oblique, so a very uncertain depth puts the position out across the beam too."""
-    if not estimate.learned or estimate.position_mm is None:
+    if not belief.learned or belief.position_mm is None:
         return False
-    return (estimate.error95_mm or 0.0) * math.hypot(*estimate.position_mm) < MOST_SLANT_MM * USUAL_SAD_MM
+    return (belief.error95_mm or 0.0) * math.hypot(*belief.position_mm) < MOST_SLANT_MM * USUAL_SAD_MM

@@ -11,7 +11,7 @@ from typing import Any
 
 from kvtrack.errors import InputError
 from kvtrack.requests import MAX_REQUEST_BYTES, Request, socket_address
-from kvtrack.service.desk import Desk, Refusal
+from kvtrack.service.commands import Commands, Refusal
 from kvtrack.service.status import picture, status
 from kvtrack.service.transmitter import Transmitter
 from kvtrack.settings import validate
@@ -43,8 +43,8 @@ def claim_socket(path: Path) -> socket.socket:
 
 
 class ControlServer:
-    def __init__(self, desk: Desk, transmitter: Transmitter) -> None:
-        self._desk, self._transmitter = desk, transmitter
+    def __init__(self, commands: Commands, transmitter: Transmitter) -> None:
+        self._commands, self._transmitter = commands, transmitter
         self._clients = 0
         self._watchers: set[asyncio.StreamWriter] = set()
 
@@ -56,8 +56,8 @@ class ControlServer:
         ready = [watcher for watcher in self._watchers if not watcher.transport.get_write_buffer_size()]
         if not ready:
             return
-        sent, fraction = self._transmitter.last, self._desk.fraction
-        update = status(self._desk, sent)
+        sent, fraction = self._transmitter.last, self._commands.fraction
+        update = status(self._commands, sent)
         if fraction and fraction.latest and fraction.latest[0].exposure is sent.result.exposure:
             update["picture"] = picture(*fraction.latest, fraction.plan.positions_mm)
         line = _line(update)
@@ -89,8 +89,8 @@ class ControlServer:
             self._watchers.add(writer)
             await reader.read(1)
         if request.command in ("status", "watch"):
-            return status(self._desk, self._transmitter.last)
-        return {"done": await self._desk.do(request), "record": self._desk.record}
+            return status(self._commands, self._transmitter.last)
+        return {"done": await self._commands.do(request), "record": self._commands.record}
 
 
 def _line(fields: dict[str, Any]) -> bytes:

@@ -18,9 +18,10 @@ from functools import partial
 
 import structlog
 
+from kvtrack.belief import Belief
 from kvtrack.errors import without_patient_id
 from kvtrack.events import Interrupted
-from kvtrack.frame import Estimate, Exposure, Frame, LostFrame
+from kvtrack.frame import Exposure, Frame, LostFrame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, state_when_lost
@@ -120,8 +121,8 @@ class FrameLoop:
             standing |= Fault.IMAGER_UNAVAILABLE
         if self._cadence.silent:
             standing |= self._why_silent()
-        estimate = fraction.result.estimate if fraction else Estimate()
-        result = Result(exposure, state_when_lost(estimate), faults | standing, Hold.FAULT, estimate)
+        belief = fraction.result.belief if fraction else Belief()
+        result = Result(exposure, state_when_lost(belief), faults | standing, Hold.FAULT, belief)
         with self._sending:
             if self._stopped:
                 return

@@ -20,8 +20,8 @@ from kvtrack.plan import Marker, Plan
 from kvtrack.ports import Arrival, FrameSource, PositionSink, Run
 from kvtrack.safety.faults import Fault
 from kvtrack.service import real_time, systemd
+from kvtrack.service.commands import Commands
 from kvtrack.service.control import ControlServer, claim_socket
-from kvtrack.service.desk import Desk
 from kvtrack.service.frame_loop import FrameLoop
 from kvtrack.service.journal import SOFTWARE, find_unfinished
 from kvtrack.service.logs import describe
@@ -45,7 +45,7 @@ class Service:
         run = Run(secrets.randbits(32), site.mode, source.vendor, source.simulated, site.motion.predict_ms)
         self._worker, self._recorder, self._transmitter = Worker(), Recorder(), Transmitter(run, sinks)
         self.frames = FrameLoop(self._transmitter, self._recorder, self._worker, site.timing.budget_ms / 1000)
-        self.desk = Desk(site, run, self.frames, self._recorder, self._worker)
+        self.commands = Commands(site, run, self.frames, self._recorder, self._worker)
         self.ready = asyncio.Event()
         self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._tasks: list[asyncio.Task[None]] = []
@@ -66,8 +66,8 @@ class Service:
         await asyncio.wait(self._tasks)
         if self._imager.is_alive():
             await asyncio.to_thread(self._imager.join, IMAGER_CLOSE_S)
-        if error is None and self.desk.fraction:  # after an error it stays open, so that it can be continued
-            self.desk.end("the service stopped")
+        if error is None and self.commands.fraction:  # after an error it stays open, so that it can be continued
+            self.commands.end("the service stopped")
         self._worker.stop()
         self._recorder.close()
         self._transmitter.close()
@@ -98,15 +98,15 @@ class Service:
         log.info("starting", software=SOFTWARE, run_id=run.id, mode=run.mode, simulated=run.simulated)
         await self._worker.call(self._warm_up)
         expiry_s = 60 * site.timing.idle_expiry_min
-        self.desk.unfinished = await asyncio.to_thread(find_unfinished, site.record.directory, expiry_s)
-        if self.desk.unfinished:
-            log.warning("a fraction was interrupted; it can be continued", record=self.desk.unfinished.name)
+        self.commands.unfinished = await asyncio.to_thread(find_unfinished, site.record.directory, expiry_s)
+        if self.commands.unfinished:
+            log.warning("a fraction was interrupted; it can be continued", record=self.commands.unfinished.name)
         elif plan:
-            await self.desk.begin(plan, restarted=True)
-        control = ControlServer(self.desk, self._transmitter)
+            await self.commands.begin(plan, restarted=True)
+        control = ControlServer(self.commands, self._transmitter)
         self.frames.after_send.append(control.publish)
         with contextlib.closing(await control.serve(self._listener)):
-            self._spawn(self.desk.expire_idle())
+            self._spawn(self.commands.expire_idle())
             self._spawn(systemd.feed_watchdog(self._worker.busy_s))
             self._imager.start()
             self.ready.set()

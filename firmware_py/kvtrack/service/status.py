@@ -16,7 +16,7 @@ from kvtrack.ports import Message, Vendor
 from kvtrack.record import result_fields
 from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.safety.result import Hold, advice
-from kvtrack.service.desk import Desk
+from kvtrack.service.commands import Commands
 from kvtrack.service.fraction import Fraction
 from kvtrack.service.journal import Unfinished
 
@@ -24,9 +24,9 @@ PICTURE_MARGIN_MM = 25.0
 PICTURE_MOST_PIXELS = 320
 
 
-def status(desk: Desk, sent: Message) -> dict[str, Any]:
+def status(commands: Commands, sent: Message) -> dict[str, Any]:
     """`sent` is the last message to go out, so this never says more than the controller was told."""
-    result, run, fraction = sent.result, sent.run, desk.fraction
+    result, run, fraction = sent.result, sent.run, commands.fraction
     return {
         "mode": run.mode,
         "simulated": run.simulated,
@@ -36,11 +36,11 @@ def status(desk: Desk, sent: Message) -> dict[str, Any]:
         "beam": "permitted" if result.hold is Hold.NONE else "held",
         **result_fields(result),
         "advice": [{"cause": cause, "action": action} for cause, action in advice(result.hold, result.faults)],
-        "kv_angle_deg": result.exposure and result.exposure.view.kv_angle_deg,
+        "kv_angle_deg": result.exposure and result.exposure.view.angle_deg,
         "latency_ms": 1000 * sent.age_s if result.exposure else None,
-        "budget_ms": desk.site.timing.budget_ms,
-        "fraction": fraction and _fraction(fraction, desk.site.gate_for(fraction.plan), run.vendor),
-        "interrupted": desk.unfinished and _unfinished(desk.unfinished),
+        "budget_ms": commands.site.timing.budget_ms,
+        "fraction": fraction and _fraction(fraction, commands.site.gate_for(fraction.plan), run.vendor),
+        "interrupted": commands.unfinished and _unfinished(commands.unfinished),
     }
 
 
@@ -58,7 +58,7 @@ def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[st
         "gate": gate.model_dump(),
         "scores": [score if math.isfinite(score) else None for score in scores],
         "excluded": [marker + 1 for marker in pipeline.excluded],
-        "left_out": [marker + 1 for marker in fraction.result.estimate.left_out],
+        "left_out": [marker + 1 for marker in fraction.result.belief.left_out],
         "awaiting_resume": pipeline.awaiting_resume,
         "grace_left_s": pipeline.grace_left_s,
         "arc_needed_deg": pipeline.arc_needed_deg(),

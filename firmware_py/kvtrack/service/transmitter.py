@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import structlog
 
+from kvtrack.belief import Belief
 from kvtrack.errors import without_patient_id
-from kvtrack.frame import Estimate
 from kvtrack.ports import Message, PositionSink, Run
 from kvtrack.safety.faults import Fault, fault_names
 from kvtrack.safety.result import Hold, Result, State
@@ -25,7 +25,7 @@ class Transmitter:
         self._began_s = time.monotonic()
         self._failed_until_s = dict.fromkeys(sinks, -math.inf)
         self.failed_until_s = -math.inf
-        self.last = Message(run, 0, 0.0, 0.0, Result(None, State.SEARCHING, Fault.NO_PLAN, Hold.FAULT, Estimate()))
+        self.last = Message(run, 0, 0.0, 0.0, Result(None, State.SEARCHING, Fault.NO_PLAN, Hold.FAULT, Belief()))
 
     def send(self, result: Result, arrived_s: float | None = None) -> None:
         now_s, before = time.monotonic(), self.last

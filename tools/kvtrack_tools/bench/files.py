@@ -7,15 +7,15 @@ from pathlib import Path
 from statistics import median
 
 from kvtrack.safety.result import State
-from kvtrack_drivers.formats import frames_xml
-from kvtrack_drivers.formats.scan import open_scan
-from kvtrack_drivers.formats.scan_writer import CONVENTIONS, write_scan
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
+from kvtrack_drivers.images import frames_xml
+from kvtrack_drivers.scans.scan import open_scan
+from kvtrack_drivers.scans.scan_writer import CONVENTIONS, write_scan
 from kvtrack_tools.bench import peers
 from kvtrack_tools.bench.figure import Figure, against_peer
 from kvtrack_tools.bench.floor import wake_and_send_s
 from kvtrack_tools.bench.workloads import EVERY_SIZE, OPEN_GATE, TRUEBEAM, Workload
-from kvtrack_tools.rig import Rig
+from kvtrack_tools.rehearsal.rig import Rig
 
 FRAMES = 160
 FRAME_S = 0.04

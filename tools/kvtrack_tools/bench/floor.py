@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from kvtrack_drivers.imagers.file_events import FileEvents
-from kvtrack_tools.controller import udp_receiver
+from kvtrack_tools.rehearsal.controller import udp_receiver
 
 _LOOK_S, _ANSWER_WAIT_S = 0.001, 30.0
 

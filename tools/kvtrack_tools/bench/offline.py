@@ -18,7 +18,7 @@ from kvtrack.service.recorder import Recorder
 from kvtrack_tools.bench.figure import Figure
 from kvtrack_tools.bench.process import memory_mb
 from kvtrack_tools.bench.workloads import FRAME_S, XVI_512, frames, unpaced_site
-from kvtrack_tools.rig import KVTRACK
+from kvtrack_tools.rehearsal.rig import KVTRACK
 
 SCAN_S, FRACTION_S = 60, 300
 LARGER = 10

@@ -21,8 +21,8 @@ from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_tools.bench import peers
 from kvtrack_tools.bench.figure import Figure, against_peer
 from kvtrack_tools.bench.workloads import EVERY_SIZE, OBI, Workload, frames, unpaced_site
-from kvtrack_tools.controller import udp_receiver
-from kvtrack_tools.unpaced import UnpacedService
+from kvtrack_tools.rehearsal.controller import udp_receiver
+from kvtrack_tools.rehearsal.unpaced import UnpacedService
 
 PEER_FRAMES = 900
 TAIL_FRAMES = 2000
@@ -62,7 +62,7 @@ async def _in_turn(workload: Workload, folder: Path) -> list[Figure]:
             for k, frame in enumerate(frames(scene, PEER_FRAMES)):
                 first, tracking = _TURNS[k % len(_TURNS)], bare.result.state is State.TRACKING
                 if first == "peer" and peers.HAS_OPENCV:
-                    true_uv_mm = scene.sightings(frame.exposure.time_s, frame.exposure.view.kv_angle_deg).uv_mm
+                    true_uv_mm = scene.sightings(frame.exposure.time_s, frame.exposure.view.angle_deg).uv_mm
                     matching_s.append(peers.match_templates_s(frame, true_uv_mm))
                     whole_peer_s.append(matching_s[-1] + refit.time_s())
                 if first == "service":

@@ -16,7 +16,7 @@ import numpy as np
 
 from kvtrack_tools.bench.figure import Figure
 from kvtrack_tools.bench.workloads import OBI, OPEN_GATE, TRUEBEAM
-from kvtrack_tools.rig import KVTRACK, Rig
+from kvtrack_tools.rehearsal.rig import KVTRACK, Rig
 
 REPEATS = 5
 IDLE_S = 10.0

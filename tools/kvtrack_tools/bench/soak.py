@@ -14,7 +14,7 @@ from kvtrack_drivers.simulator.settings import FaultKind, Injection
 from kvtrack_tools.bench.figure import Figure
 from kvtrack_tools.bench.process import memory_mb
 from kvtrack_tools.bench.workloads import FRAME_S, XVI_512, unpaced_site
-from kvtrack_tools.unpaced import UnpacedService
+from kvtrack_tools.rehearsal.unpaced import UnpacedService
 
 FRAMES = 200_000
 WARM_UP_FRAMES = 5000
@@ -47,7 +47,7 @@ async def _soak(folder: Path) -> list[Figure]:
             if any(fault.kind == "frames-stopped" for fault in scene.faults_at(time_s)):
                 continue
             message = await service.show(scene.grab(time_s, GANTRY_DEG_S * time_s))
-            estimate = message.result.estimate
+            estimate = message.result.belief
             if message.result.hold is Hold.NONE:
                 x, y, z = error_mm = np.subtract(estimate.position_mm or np.nan, scene.displacement_mm(time_s))
                 across_mm, _ = to_beam_axes(x, z, View(GANTRY_DEG_S * time_s, 0.0, 0.0))

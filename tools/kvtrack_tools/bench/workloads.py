@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kvtrack.config import SiteConfig
 from kvtrack.frame import Frame
 from kvtrack.plan import Marker, Plan
-from kvtrack_drivers.formats.conventions import Machine
+from kvtrack_drivers.images.conventions import Machine
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import SceneSettings
 

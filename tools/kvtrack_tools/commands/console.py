@@ -19,7 +19,7 @@ def command(
     import os
 
     from kvtrack_tools.console.server import serve
-    from kvtrack_tools.control_client import socket_path
+    from kvtrack_tools.control.control_client import socket_path
 
     # A batch process that wakes waits its turn, so an update sent to the console never puts the service off its core.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

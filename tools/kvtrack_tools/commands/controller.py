@@ -20,7 +20,7 @@ def command(
     import json
     import time
 
-    from kvtrack_tools.controller import Controller, Decision, control, over_serial, over_udp, udp_receiver
+    from kvtrack_tools.rehearsal.controller import Controller, Decision, control, over_serial, over_udp, udp_receiver
 
     shown: str | None = None
 

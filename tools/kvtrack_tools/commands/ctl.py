@@ -10,7 +10,7 @@ command = typer.Typer(help="Operate a running service through a day of patients.
 
 
 def _ask(site: Path, request: dict[str, Any]) -> dict[str, Any]:
-    from kvtrack_tools.control_client import call, socket_path, wait_until_attentive
+    from kvtrack_tools.control.control_client import call, socket_path, wait_until_attentive
 
     path = socket_path(site)
     if request["command"] != "status":
@@ -33,7 +33,7 @@ def status(
     """Say whether the beam is permitted, why not, and what to do."""
     import json
 
-    from kvtrack_tools.status_text import status_text
+    from kvtrack_tools.control.status_text import status_text
 
     reply = _ask(site, {"command": "status"})
     print(json.dumps(reply, indent=2) if as_json else status_text(reply))

@@ -15,7 +15,7 @@ def command(
     import tempfile
     from datetime import datetime
 
-    from kvtrack_tools.demo import demo
+    from kvtrack_tools.rehearsal.demo import demo
 
     out.mkdir(parents=True, exist_ok=True)
     folder = out / Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y-%m-%d_%H%M%S}_", dir=out)).name

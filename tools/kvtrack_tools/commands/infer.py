@@ -16,8 +16,8 @@ def command(
     site: options.Site = None,
 ) -> None:
     """Infer 3D positions from 2D marker sightings, and write NAME.positions.csv for each file."""
-    from kvtrack_drivers.formats.sightings_file import read_sightings
-    from kvtrack_tools.offline import offline_settings, run_offline, summary, write_positions
+    from kvtrack_drivers.tables.sightings_file import read_sightings
+    from kvtrack_tools.analysis.offline import offline_settings, run_offline, summary, write_positions
 
     settings = offline_settings(site, method=method, predict_ms=predict_ms)
     planned = settings.load_plan(plan) if plan else None

@@ -13,8 +13,8 @@ def command(
 ) -> None:
     """Show what kvtrack understands of a scan: format, frames, angles, geometry and a picture."""
     from kvtrack.errors import without_patient_id
-    from kvtrack_drivers.formats.conventions import Conventions
-    from kvtrack_drivers.formats.scan_index import index_scan
+    from kvtrack_drivers.images.conventions import Conventions
+    from kvtrack_drivers.scans.scan_index import index_scan
     from kvtrack_tools.commissioning.scan_picture import save_picture
     from kvtrack_tools.commissioning.scan_summary import Survey
     from kvtrack_tools.site import read_folder_settings

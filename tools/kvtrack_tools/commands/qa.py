@@ -8,7 +8,7 @@ import typer
 
 from kvtrack.errors import InputError, without_patient_id
 from kvtrack_tools import options
-from kvtrack_tools.new_files import next_free
+from kvtrack_tools.reports.new_files import next_free
 
 if TYPE_CHECKING:
     from kvtrack_tools.qa.findings import Findings

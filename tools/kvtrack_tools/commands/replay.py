@@ -8,7 +8,7 @@ def command(record: options.RecordFolder) -> None:
     from importlib.metadata import version
 
     from kvtrack.record import Record
-    from kvtrack_tools.replay import replay
+    from kvtrack_tools.analysis.replay import replay
 
     opened = Record(record)
     outcome = replay(opened)

@@ -20,7 +20,7 @@ def command(
     ] = False,
 ) -> None:
     """Track the markers through a scan, and write sightings.csv, positions.csv and report.html."""
-    from kvtrack_tools.offline import offline_settings, run_offline, summary, write_positions, write_sightings
+    from kvtrack_tools.analysis.offline import offline_settings, run_offline, summary, write_positions, write_sightings
     from kvtrack_tools.reports.track import TrackedScan, write_track_report
     from kvtrack_tools.reports.track_pictures import Pictures
     from kvtrack_tools.site import open_site_scan

@@ -13,9 +13,9 @@ from kvtrack.markers.finder import MarkerFinder
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.plan import Marker, Plan
 from kvtrack.settings import validate
-from kvtrack_drivers.formats.scan import open_scan
 from kvtrack_drivers.imagers.flex import Turning
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
+from kvtrack_drivers.scans.scan import open_scan
 
 _MIN_SIGHTINGS = 20
 
@@ -35,7 +35,7 @@ class BallSightings(NamedTuple):
 
     @property
     def angles_deg(self) -> Floats:
-        return np.array([view.kv_angle_deg for view in self.views])
+        return np.array([view.angle_deg for view in self.views])
 
     @property
     def at_isocentre_mm(self) -> Floats:
@@ -59,7 +59,7 @@ def find_ball(folders: list[Path], imager: FolderSettings, diameter_mm: float) -
             if not isinstance(frame, Frame):
                 continue
             view = frame.exposure.view
-            direction = turning.update(view.kv_angle_deg, frame.exposure.acquisition)
+            direction = turning.update(view.angle_deg, frame.exposure.acquisition)
             sightings = finder.find(frame, expected_mm)
             finder.refit()
             if not sightings.faults and np.isfinite(sightings.uv_mm).all():

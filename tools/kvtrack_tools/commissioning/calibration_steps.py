@@ -13,7 +13,7 @@ from kvtrack_tools.commissioning.ball_scan import find_ball
 from kvtrack_tools.commissioning.calibration_report import write_flex_report, write_shift_report
 from kvtrack_tools.commissioning.flex_fit import fit_flex
 from kvtrack_tools.commissioning.shift_proof import check_shift_is_telling, prove_shift
-from kvtrack_tools.new_files import next_free
+from kvtrack_tools.reports.new_files import next_free
 from kvtrack_tools.site import read_folder_settings
 
 FILE_NAME = "calibration.yaml"

@@ -8,8 +8,8 @@ from scipy.optimize import least_squares
 from kvtrack.geometry import Floats
 from kvtrack_drivers.imagers.calibration import Check
 from kvtrack_drivers.imagers.flex import DIRECTIONS, TERMS, Direction, Flex, FlexCurve, flex_terms
-from kvtrack_tools.angles import arc_deg
 from kvtrack_tools.commissioning.ball_scan import BallSightings
+from kvtrack_tools.scans.angles import arc_deg
 
 MIN_FOUND_PERCENT = 80.0
 # The curve's shortest wave is 120° long.

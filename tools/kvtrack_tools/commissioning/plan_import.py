@@ -10,9 +10,9 @@ import yaml
 from kvtrack.errors import InputError
 from kvtrack.plan import PATIENT_SIGNS, Marker, PatientPosition, Plan
 from kvtrack.settings import validate
-from kvtrack_drivers.formats.centroid_file import centroid_identity, read_centroids
-from kvtrack_drivers.formats.dicom_export import Choice, export_identity, looks_like_dicom, read_export
-from kvtrack_drivers.formats.planned_markers import PlannedMarkers
+from kvtrack_drivers.plans.centroid_file import centroid_identity, read_centroids
+from kvtrack_drivers.plans.dicom_export import Choice, export_identity, looks_like_dicom, read_export
+from kvtrack_drivers.plans.planned_markers import PlannedMarkers
 
 
 class Request(NamedTuple):

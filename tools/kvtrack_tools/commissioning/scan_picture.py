@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from kvtrack.errors import InputError
 from kvtrack.geometry import centred_panel
 from kvtrack_tools.commissioning.scan_summary import Survey, angle_text, pixels_of
-from kvtrack_tools.new_files import next_free
+from kvtrack_tools.reports.new_files import next_free
 from kvtrack_tools.reports.page import AXIS_COLOURS, new_figure
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from kvtrack.errors import InputError
 from kvtrack.frame import Counts
 from kvtrack.geometry import turn_deg
-from kvtrack_drivers.formats.files import reading
-from kvtrack_drivers.formats.header import Header
-from kvtrack_drivers.formats.scan_index import ScanIndex, StoredFrame
+from kvtrack_drivers.files import reading
+from kvtrack_drivers.images.header import Header
+from kvtrack_drivers.scans.scan_index import ScanIndex, StoredFrame
 
 _MOST_LISTED = 8
 
@@ -121,8 +121,10 @@ def _geometry_lines(headers: list[Header]) -> Iterator[Line]:
     half_fan = " (half fan)" if any(abs(header.offset_u_mm) > 50 for header in placed) else ""
     yield "Panel's middle", f"u {offset_u}, v {offset_v} from the isocentre{half_fan}" if placed else "not given"
     if couches := [header.couch for header in headers if header.couch]:
-        axes = ", ".join(f"{axis} {_span(couch.position_mm[k] for couch in couches)}" for k, axis in enumerate("XYZ"))
-        yield "Couch read-out", f"{axes}; turned up to {max(couch.rotation_deg for couch in couches):.1f}°"
+        places = [couch.position_mm or (0.0, 0.0, 0.0) for couch in couches]
+        axes = ", ".join(f"{axis} {_span(place[k] for place in places)}" for k, axis in enumerate("XYZ"))
+        turn_deg = max(abs(angle) for couch in couches for angle in couch.rotation_deg)
+        yield "Couch read-out", f"{axes}; turned up to {turn_deg:.1f}°"
 
 
 def _span(values_mm: Iterable[float | None], digits: int = 1) -> str:

@@ -10,9 +10,9 @@ from scipy.optimize import least_squares
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats, Vector, View, project
 from kvtrack_drivers.imagers.calibration import Check
-from kvtrack_tools.angles import arc_deg
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import found_check, rms_mm
+from kvtrack_tools.scans.angles import arc_deg
 
 MIN_MOVE_MM, MIN_DIFFERENCE_MM, MAX_SHIFT_MM = 4.0, 2.0, 22.0
 MIN_ARC_DEG = 170.0

@@ -14,7 +14,7 @@ from kvtrack.requests import Request
 from kvtrack.settings import Model, Number, Settings, validate
 from kvtrack.strict_yaml import MAX_FILE_BYTES, parse_yaml
 from kvtrack_tools.console.board import Board
-from kvtrack_tools.control_client import call, wait_until_attentive
+from kvtrack_tools.control.control_client import call, wait_until_attentive
 
 NEWS_WAIT_S = 0.25
 MAX_PAGES = 32

@@ -56,7 +56,7 @@ def _worst(status: dict[str, Any], gate: dict[str, Any]) -> dict[str, Any] | Non
     # A gate that judges the prediction can permit the beam while the target is still outside it.
     if status["beam"] == "permitted" and (measured_mm := max(map(abs, status["position_mm"]))) > limit_mm:
         basis, limit_mm = "measured", measured_mm
-    error95_mm = min(status["error95_mm"], gate["max_error95_mm"])  # any more holds the beam
+    error95_mm = min(status["error95_mm"], gate["max_error95_mm"] or status["error95_mm"])  # any more holds the beam
     return {"total_mm": limit_mm + error95_mm, "basis": basis, "limit_mm": limit_mm, "error95_mm": error95_mm}
 
 

@@ -15,7 +15,7 @@ from scipy.optimize import minimize_scalar
 from scipy.signal import correlate
 
 from kvtrack.geometry import Floats, View, to_room_axes
-from kvtrack_drivers.formats.trace_file import Trace
+from kvtrack_drivers.tables.trace_file import Trace
 from kvtrack_tools.qa.findings import Check, check
 from kvtrack_tools.reports.fraction_timeline import Rows
 

@@ -9,7 +9,7 @@ import numpy as np
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.safety.result import Hold
-from kvtrack_drivers.formats.table import read_lines
+from kvtrack_drivers.tables.table import read_lines
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check
 from kvtrack_tools.qa.measures import DIRECTIONS, agreement, coverage, own_delay

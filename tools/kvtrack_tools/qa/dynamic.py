@@ -10,7 +10,7 @@ import numpy as np
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.safety.result import Hold
-from kvtrack_drivers.formats.trace_file import Trace, read_trace
+from kvtrack_drivers.tables.trace_file import Trace, read_trace
 from kvtrack_tools.qa.alignment import MOVES_MM, align, alignment_checks, lag_evidence
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check

@@ -7,8 +7,8 @@ import numpy as np
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.tables import AXIS_LABELS
-from kvtrack_drivers.formats.table import Table, mostly_numbers
-from kvtrack_drivers.formats.trace_file import Trace
+from kvtrack_drivers.tables.table import Table, mostly_numbers
+from kvtrack_drivers.tables.trace_file import Trace
 from kvtrack_tools.qa.alignment import align, alignment_checks, lag_evidence
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check

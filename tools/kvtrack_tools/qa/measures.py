@@ -4,10 +4,10 @@ import numpy as np
 
 from kvtrack.geometry import Floats
 from kvtrack.safety.faults import Fault
-from kvtrack_tools.angles import arc_deg
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, check, mean_or_nan
 from kvtrack_tools.reports.fraction_timeline import Rows, Timeline
+from kvtrack_tools.scans.angles import arc_deg
 
 LEAST_FRAMES = 50
 LEAST_TRACKED_PERCENT = 80

@@ -16,15 +16,15 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.safety.result import Hold
 from kvtrack.settings import load, validate
-from kvtrack_drivers.formats.conventions import VENDORS
-from kvtrack_drivers.formats.trace_file import read_trace
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
+from kvtrack_drivers.images.conventions import VENDORS
 from kvtrack_drivers.simulator.motion import build_motion
 from kvtrack_drivers.simulator.motion_settings import Breathing
 from kvtrack_drivers.simulator.settings import three_seeds
+from kvtrack_drivers.tables.trace_file import read_trace
 from kvtrack_tools.qa.measures import DIRECTIONS
+from kvtrack_tools.rehearsal.rig import Rig
 from kvtrack_tools.reports.fraction_timeline import Timeline
-from kvtrack_tools.rig import Rig
 
 IMAGER = {"driver": "simulated", "body": "phantom", "delay_ms": 150}
 SET_BY_THE_TEST = {"plan", "motion", "arcs", "couch_moves", "speed"}

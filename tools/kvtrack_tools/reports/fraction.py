@@ -10,12 +10,12 @@ import numpy as np
 
 from kvtrack.couch import to_readout
 from kvtrack.tables import AXIS_ENDS
-from kvtrack_tools.new_files import new_private_file
+from kvtrack_tools.control.status_text import in_words
 from kvtrack_tools.reports import fraction_figures
 from kvtrack_tools.reports.fraction_tables import TABLES, write_table
 from kvtrack_tools.reports.fraction_timeline import Timeline
+from kvtrack_tools.reports.new_files import new_private_file
 from kvtrack_tools.reports.page import AXIS_COLOURS, figure_uri, new_figure, write_page
-from kvtrack_tools.status_text import in_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,7 +88,8 @@ def _picture(timeline: Timeline) -> str:
         all_axes[k].hlines(timeline.gate.tolerance_mm.ranges[k], 0, timeline.duration_s, "0.3", "dashed", label="gate")
         all_axes[k].set_ylabel(f"{AXIS_ENDS[axis][0].capitalize()} (mm)")
     all_axes[3].plot(rows["at_s"], rows["error95_mm"], "k.", markersize=2)
-    all_axes[3].axhline(timeline.gate.max_error95_mm, color="0.3", linestyle="dashed")
+    if timeline.gate.max_error95_mm:
+        all_axes[3].axhline(timeline.gate.max_error95_mm, color="0.3", linestyle="dashed")
     all_axes[3].set(xlabel="Time (s)", ylabel="error95 (mm)", ylim=(0, None), xlim=(0, timeline.duration_s))
     for axes in all_axes:
         mark_holds_and_shifts(axes, timeline)

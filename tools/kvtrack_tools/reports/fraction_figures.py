@@ -9,7 +9,7 @@ from kvtrack.geometry import Floats
 from kvtrack.safety.faults import Fault, fault_names
 from kvtrack.safety.result import Hold, advice
 from kvtrack.tables import AXIS_LABELS
-from kvtrack_tools.controller import TIMEOUT_S
+from kvtrack_tools.rehearsal.controller import TIMEOUT_S
 from kvtrack_tools.reports.fraction_timeline import Mask, Timeline
 
 

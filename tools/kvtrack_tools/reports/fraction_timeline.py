@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtrack import events
+from kvtrack.belief import Belief
 from kvtrack.couch import Readout
 from kvtrack.errors import InputError
-from kvtrack.frame import Estimate
 from kvtrack.geometry import Floats, Vector
 from kvtrack.plan import PATIENT_SIGNS
 from kvtrack.record import Entry, Record
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.result import Hold, Result, State
-from kvtrack_tools.controller import TIMEOUT_S
+from kvtrack_tools.rehearsal.controller import TIMEOUT_S
 from kvtrack_tools.reports.linked_records import Part, linked_parts
 
 Rows = NDArray[np.void]
@@ -46,8 +46,8 @@ ROW = np.dtype(
 
 _UNKNOWN = (np.nan,) * 3
 _NO_FRAME = (False, np.nan, np.nan, 0, np.nan, *_UNKNOWN)
-_WAITING = Result(None, State.SEARCHING, Fault.FRAMES_STOPPED, Hold.FAULT, Estimate())
-_SILENT = Result(None, State.LOST, NO_FAULT, Hold.FAULT, Estimate())
+_WAITING = Result(None, State.SEARCHING, Fault.FRAMES_STOPPED, Hold.FAULT, Belief())
+_SILENT = Result(None, State.LOST, NO_FAULT, Hold.FAULT, Belief())
 """A fault with no name stands for a service that sent nothing."""
 
 
@@ -158,7 +158,7 @@ class Timeline:
 
 
 def _verdict(at_s: float, sent: Result) -> tuple[Any, ...]:
-    estimate = sent.estimate
+    estimate = sent.belief
     position, rotation = estimate.position_mm or _UNKNOWN, estimate.rotation_deg or _UNKNOWN
     return at_s, sent.state, sent.hold, sent.faults, sent.in_grace, position, estimate.error95_mm, rotation
 
@@ -170,4 +170,4 @@ def _frame(entry: Entry, host_to_fraction_s: float) -> tuple[Any, ...]:
     if arrived_s is None:
         raise ValueError("the service stamps every frame's arrival")
     stamps = arrived_s + host_to_fraction_s, exposure.time_s, exposure.acquisition
-    return True, *stamps, exposure.view.kv_angle_deg, *(entry.timing or _UNKNOWN)
+    return True, *stamps, exposure.view.angle_deg, *(entry.timing or _UNKNOWN)

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from kvtrack.errors import printable
-from kvtrack_tools.new_files import new_private_file
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Curves, Findings
 from kvtrack_tools.reports.fraction import mark_holds_and_shifts
+from kvtrack_tools.reports.new_files import new_private_file
 from kvtrack_tools.reports.page import AXIS_COLOURS, figure_uri, new_figure, write_page
 
 GAP_S = 1.5

@@ -68,7 +68,7 @@ def _imaging_time(seen: Sequence[Sightings | LostFrame]) -> Floats:
 def _trace(scan: TrackedScan, time_s: Floats, tracked: NDArray[np.bool_]) -> dict[str, Any] | None:
     if not tracked.any():
         return None
-    estimates = [result.estimate for result in scan.results]
+    estimates = [result.belief for result in scan.results]
     positions = np.array([one.position_mm or (np.nan,) * 3 for one in estimates])
     positions = np.where(tracked[:, None], positions * PATIENT_SIGNS[scan.plan.patient_position], np.nan)
     gate, charts, axes = scan.settings.gate_for(scan.plan), [], []
@@ -79,7 +79,7 @@ def _trace(scan: TrackedScan, time_s: Floats, tracked: NDArray[np.bool_]) -> dic
         known = values[tracked]
         axes.append({"name": axis, "figures": [known.mean(), known.std(), known.min(), known.max(), *limits]})
     radii = Series(time_s, np.where(tracked, np.array([one.error95_mm for one in estimates], float), np.nan), "#333")
-    charts.append(Chart(TIME_LABEL, "95% error radius, mm", [radii], (0, gate.max_error95_mm)))
+    charts.append(Chart(TIME_LABEL, "95% error radius, mm", [radii], (0, gate.max_error95_mm or gate.margin_mm)))
     return {"charts": [chart.shade(time_s, ~tracked) for chart in charts], "axes": axes}
 
 
@@ -91,7 +91,7 @@ def _markers(scan: TrackedScan, time_s: Floats, colours: list[str]) -> dict[str,
     views, planned_mm = [one.exposure.view for one in frames.values()], scan.plan.positions_mm
     mean_mm = fit_mean_positions(planned_mm, uv_mm, views)
     model = project_all(mean_mm, views)
-    angles = np.unwrap([view.kv_angle_deg for view in views], period=360)
+    angles = np.unwrap([view.angle_deg for view in views], period=360)
     order, charts = np.argsort(angles), []
     for axis, name in enumerate("uv"):
         lines = [Series(angles[order], model[order, k, axis], colour) for k, colour in enumerate(colours)]
@@ -135,7 +135,7 @@ def _overlays(scan: TrackedScan, pictures: Pictures) -> list[dict[str, Any]]:
         assert isinstance(sightings, Sightings)
         words = [
             f"Frame {k + 1}",
-            f"kV source at {sightings.exposure.view.kv_angle_deg:.1f}°",
+            f"kV source at {sightings.exposure.view.angle_deg:.1f}°",
             result.state.name.lower(),
             *fault_names(result.faults),
             "beam permitted" if result.hold is Hold.NONE else "beam held",

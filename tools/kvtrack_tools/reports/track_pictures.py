@@ -55,7 +55,7 @@ class Pictures:
 
     def _take(self, frame: Frame, result: Result) -> Picture:
         """The picture stays on the planned place, so that motion shows, unless the target is about to leave it."""
-        moved = np.array(result.estimate.position_mm or (0.0, 0.0, 0.0))
+        moved = np.array(result.belief.position_mm or (0.0, 0.0, 0.0))
         x, y, z = self._centre_mm + moved - moved.clip(-MARGIN_MM / 2, MARGIN_MM / 2)
         column, row = to_pixel(*project(x, y, z, frame.exposure.view), frame.panel)
         rows, columns = frame.pixels.shape

@@ -128,7 +128,7 @@ class SpotCloud:
 
     def _crossings(self, shifts: Floats, sigma: Floats, darkest: int) -> Floats:
         """The points where rays through the darkest spots of two well-separated views nearly meet."""
-        angles, found = np.array([view.kv_angle_deg for view in self._views]), []
+        angles, found = np.array([view.angle_deg for view in self._views]), []
         for first in np.unique(np.linspace(0, len(angles) - 1, VIEW_PAIRS).astype(int)):
             second = int(np.abs(np.abs(turn_deg(angles[first], angles)) - PAIR_ANGLE_DEG).argmin())
             (rows_a, targets_a), (rows_b, targets_b) = (self._rays(k, shifts[k], darkest) for k in (first, second))

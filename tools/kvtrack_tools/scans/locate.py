@@ -12,7 +12,7 @@ from kvtrack.errors import InputError
 from kvtrack.frame import Frame
 from kvtrack.geometry import Floats, View, from_pixel, magnification
 from kvtrack.plan import Marker
-from kvtrack_drivers.formats.scan import Scan
+from kvtrack_drivers.scans.scan import Scan
 from kvtrack_tools.scans.layout import Indices, Layout, SpotCloud
 from kvtrack_tools.scans.spots import SPOT, Spots, find_spots
 
@@ -72,7 +72,7 @@ def _sample(scan: Scan, folder: Path, most_spots: int) -> tuple[list[View], list
         if isinstance(frame := scan[int(k)], Frame):
             views.append(frame.exposure.view)
             spots.append(find_spots(frame, most_spots))
-    angles = np.radians([view.kv_angle_deg for view in views])
+    angles = np.radians([view.angle_deg for view in views])
     # Opposite views look along the same line, so they say nothing of depth either.
     if np.abs(np.sin(angles[:, None] - angles)).max(initial=0) < np.sin(np.radians(LEAST_ARC_DEG)):
         raise InputError(folder, f"depth cannot be found without readable views at least {LEAST_ARC_DEG:g}° apart")

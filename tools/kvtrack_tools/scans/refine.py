@@ -18,7 +18,7 @@ from kvtrack.markers.tracker import Clicks
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Result, State
-from kvtrack_drivers.formats.scan import Scan
+from kvtrack_drivers.scans.scan import Scan
 from kvtrack_tools.scans.best_tracks import best_tracks
 
 MOST_MODES = 6
@@ -73,7 +73,7 @@ def _track_backwards(
         forward, result = live[k], results[k]
         if isinstance(forward, Sightings) and _usable(forward, result) and isinstance(frame := scan[k], Frame):
             forward = replace(forward, confirmed=result.state is State.TRACKING)
-            expected_mm = result.estimate.position_mm if forward.confirmed else expected_mm
+            expected_mm = result.belief.position_mm if forward.confirmed else expected_mm
             if mean_shift:  # outside the finder, which would hide its modes but masks the faulty pixels
                 if len(found) % FRAMES_BETWEEN_SURVEYS == 0:
                     defects.survey(frame)

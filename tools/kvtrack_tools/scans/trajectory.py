@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kvtrack.belief import Belief
 from kvtrack.config import CoreSettings
-from kvtrack.frame import Estimate, Exposure, LostFrame, Sightings
+from kvtrack.frame import Exposure, LostFrame, Sightings
 from kvtrack.geometry import Vector
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT
 from kvtrack.safety.frame_clock import FrameClock
 from kvtrack.safety.gate import Gate
 from kvtrack.safety.result import Result, State
-from kvtrack_tools.offline import offline_gate, run_offline
+from kvtrack_tools.analysis.offline import offline_gate, run_offline
 from kvtrack_tools.scans.refine import mirrored
 from kvtrack_tools.scans.smoother import smooth_depths
 
@@ -30,7 +31,7 @@ class _Vouched(NamedTuple):
     time_s: float
     """On the fraction's clock."""
     exposure: Exposure
-    estimate: Estimate
+    belief: Belief
 
 
 def whole_scan_results(settings: CoreSettings, plan: Plan, seen: Sequence[Sightings | LostFrame]) -> list[Result]:
@@ -55,21 +56,21 @@ def whole_scan_results(settings: CoreSettings, plan: Plan, seen: Sequence[Sighti
     return results
 
 
-def _combined(forward: Result, backward: Result) -> Estimate:
+def _combined(forward: Result, backward: Result) -> Belief:
     """Weighted by inverse variance, and half way back to the forward one where that vouches by itself.
 
     The two share this frame's error, so the radius is their mean, not less.
     """
-    estimates = [one.estimate for one in (forward, backward) if one.state in (State.TRACKING, State.LEARNING)]
+    estimates = [one.belief for one in (forward, backward) if one.state in (State.TRACKING, State.LEARNING)]
     radii = np.array([estimate.error95_mm for estimate in estimates], float)
     weights = radii**-2.0 / np.sum(radii**-2.0)
     if forward.state is State.TRACKING:
         weights[0] += 1
-    return Estimate(
+    return Belief(
         _mean([estimate.position_mm for estimate in estimates], list(weights)),
         float(np.sum(radii**-1.0) / np.sum(radii**-2.0)),
         _mean([estimate.rotation_deg for estimate in estimates], list(weights)),
-        forward.estimate.predicted_mm,
+        forward.belief.predicted_mm,
         learned=True,
     )
 
@@ -86,9 +87,9 @@ def _smooth(frames: list[_Vouched]) -> None:
     """Changes each estimate's position. The couch's moves are known, so they are taken out meanwhile."""
     couch_mm = np.array([one.exposure.couch.position_mm if one.exposure.couch else (np.nan,) * 3 for one in frames])
     couch_mm = couch_mm - couch_mm[0] if np.isfinite(couch_mm).all() else np.zeros_like(couch_mm)
-    positions_mm = np.array([one.estimate.position_mm for one in frames])
-    times_s, angles_deg = np.transpose([(one.time_s, one.exposure.view.kv_angle_deg) for one in frames])
+    positions_mm = np.array([one.belief.position_mm for one in frames])
+    times_s, angles_deg = np.transpose([(one.time_s, one.exposure.view.angle_deg) for one in frames])
     smooth_mm = smooth_depths(times_s, angles_deg, positions_mm - couch_mm) + couch_mm
     positions_mm += SMOOTHER_SHARE * (smooth_mm - positions_mm)
     for one, (x, y, z) in zip(frames, positions_mm.tolist(), strict=True):
-        one.estimate.position_mm = x, y, z
+        one.belief.position_mm = x, y, z

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.frame import Estimate, Exposure, Sightings
+from kvtrack.belief import Belief
+from kvtrack.frame import Exposure, Sightings
 from kvtrack.geometry import Floats, View
 from kvtrack.motion.estimator import MotionEstimator, published_method
 from kvtrack.motion.ray import Ray
@@ -74,7 +75,7 @@ def _positions_mm(rays: list[Ray], settings: MotionSettings) -> Floats:
     return np.array(positions_mm)
 
 
-def _feed(estimator: MotionEstimator, fraction: Fraction) -> Iterator[tuple[Exposure, Estimate]]:
+def _feed(estimator: MotionEstimator, fraction: Fraction) -> Iterator[tuple[Exposure, Belief]]:
     """The CBCT and then the treatment, frame by frame, through the estimator that the service runs."""
     scores = np.ones(1)
     for acquisition, session in enumerate((fraction.cbct, fraction.treatment)):

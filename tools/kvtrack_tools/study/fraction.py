@@ -8,7 +8,7 @@ import numpy as np
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats, View, project
-from kvtrack_drivers.formats.trace_file import read_trace
+from kvtrack_drivers.tables.trace_file import read_trace
 
 SAD_MM = 1000.0
 PANEL_WIDTH_MM, PANEL_HEIGHT_MM = 397.0, 298.0

@@ -92,4 +92,4 @@ class Follower:
         elapsed_s = abs(exposure.time_s - last.time_s)
         if exposure.acquisition != last.acquisition:
             elapsed_s = max(elapsed_s, _BETWEEN_ACQUISITIONS_S)
-        return float(elapsed_s), abs(turn_deg(last.view.kv_angle_deg, exposure.view.kv_angle_deg))
+        return float(elapsed_s), abs(turn_deg(last.view.angle_deg, exposure.view.angle_deg))

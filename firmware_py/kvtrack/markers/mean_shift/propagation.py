@@ -32,7 +32,7 @@ class Propagation:
         return (
             (now.acquisition, frame.panel.pitch_mm) == (last.acquisition, panel.pitch_mm)
             and abs(now.time_s - last.time_s) <= GAP_S
-            and abs(turn_deg(last.view.kv_angle_deg, now.view.kv_angle_deg)) <= GAP_DEG
+            and abs(turn_deg(last.view.angle_deg, now.view.angle_deg)) <= GAP_DEG
         )
 
     def lately_seen(self, exposure: Exposure) -> bool:

@@ -46,7 +46,7 @@ class PhaseKalman(PublishedMethod):
         self._learning = True
 
     def _locate(self, ray: Ray, guess_mm: Vector) -> Vector:
-        self._arc.add(ray.seen_from.kv_angle_deg)
+        self._arc.add(ray.seen_from.angle_deg)
         self._learning_until_s = min(self._learning_until_s, ray.time_s + LEARNING_S)
         self._learning = ray.time_s < self._learning_until_s or self._arc.needed_deg > 0
         self._bins[self._newest] = _bin_of(handle(self._path), ray.time_s, guess_mm)

@@ -1,0 +1,142 @@
+"""DICOM RT Image, single or multi-frame, with or without a preamble."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from datetime import UTC
+from typing import BinaryIO
+
+from pydicom import Dataset
+from pydicom.valuerep import DT
+
+from kvtrack.frame import Couch
+from kvtrack.geometry import turn_deg
+from kvtrack_drivers.dicom import UNDEFINED_LENGTH, number, numbers, parsing, patient_identity
+from kvtrack_drivers.files import MAX_FRAMES, Cursor, Malformed, check_image_size
+from kvtrack_drivers.images.conventions import VENDORS, Conventions, kv_source_angle_deg
+from kvtrack_drivers.images.header import Header, plausible_angle
+from kvtrack_drivers.images.plain import Plain
+
+_PIXEL_DATA = (0x7FE0, 0x0010)
+_UPRIGHT = [1.0, 0.0, 0.0, 0.0, -1.0, 0.0]
+_MAX_RECEPTOR_ANGLE_DEG = 0.2
+
+
+def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
+    """Nothing for another kind of DICOM object, such as a plan exported beside the images."""
+    with parsing(file) as image:
+        pixels_element = file.tell()
+        modality = image.get("Modality")
+        if not modality:
+            raise Malformed("damaged, cut short or not DICOM")
+        if modality != "RTIMAGE":
+            return []
+        count = int(number(image, "NumberOfFrames") or 1)
+        if not 0 < count <= MAX_FRAMES:
+            raise Malformed(f"claims {count} frames")
+        headers = list(_stored_frames(Cursor(file, pixels_element), image, count, site))
+        for header, angle_deg in zip(headers, _gantry_angles(image, count), strict=True):
+            header.series = str(image.get("SeriesInstanceUID"))
+            header.identity = patient_identity(image)
+            header.couch = _couch(image)
+            _set_geometry(header, image, site)
+            machine = header.need("machine", site.machine, "DICOM does not say where the kV source is mounted")
+            meaning = header.need("angle_is", site.angle_is, "GantryAngle may be the MV gantry's or the kV source's")
+            if angle_deg is not None and machine and meaning:
+                header.kv_angle_deg = kv_source_angle_deg(angle_deg, meaning, VENDORS[machine])
+        _set_times(headers, image)
+        return headers
+
+
+def _stored_frames(cursor: Cursor, image: Dataset, count: int, site: Conventions) -> Iterator[Header]:
+    group, element, kind = cursor.unpack("<2H4s", "pixels")
+    explicit = kind in (b"OW\0\0", b"OB\0\0")
+    length = cursor.unpack("<I", "pixels")[0] if explicit else int.from_bytes(kind, "little")
+    if (group, element) != _PIXEL_DATA or length == UNDEFINED_LENGTH:
+        raise Malformed("only uncompressed little-endian pixels are read; export it uncompressed")
+    columns, rows, bits = int(image.Columns), int(image.Rows), int(image.BitsAllocated)
+    check_image_size(columns, rows)
+    if bits not in (8, 16) or image.get("SamplesPerPixel", 1) != 1:
+        raise Malformed("only 8-bit and 16-bit grey images are read")
+    frame_bytes = columns * rows * bits // 8
+    if length < count * frame_bytes:
+        raise Malformed("holds fewer pixels than its Rows, Columns and NumberOfFrames claim")
+    signed = image.get("PixelRepresentation") == 1
+    most = 2 ** (min(max(int(image.get("BitsStored") or bits), 8), bits) - signed) - 1
+    dtype = f"<{'i' if signed else 'u'}{bits // 8}"
+    sign = number(image, "PixelIntensityRelationshipSign")
+    markers_are = site.markers_are or {1.0: "dark", -1.0: "bright"}.get(sign or 0.0)
+    for _ in range(count):
+        stored = Plain(
+            columns, rows, cursor.skip(frame_bytes, "pixels"), dtype, most if markers_are == "bright" else None
+        )
+        header = Header(columns, rows, site.full_scale or most, stored.read, mirror=site.mirror or "none")
+        header.need("markers_are", markers_are, "PixelIntensityRelationshipSign is absent")
+        yield header
+
+
+def _gantry_angles(image: Dataset, count: int) -> list[float | None]:
+    """One angle for a whole multi-frame image says nothing of where the gantry was for each frame."""
+    by_frame = {
+        number(exposure, "ReferencedFrameNumber") or (1.0 if count == 1 else None): number(exposure, "GantryAngle")
+        for exposure in image.get("ExposureSequence") or []
+    }
+    if count == 1 and by_frame.get(1.0) is None:
+        by_frame[1.0] = number(image, "GantryAngle")
+    return [plausible_angle(by_frame.get(k + 1.0)) for k in range(count)]
+
+
+def _set_geometry(header: Header, image: Dataset, site: Conventions) -> None:
+    spacing_mm = numbers(image, "ImagePlanePixelSpacing")
+    header.sad_mm = header.need("sad_mm", site.sad_mm or number(image, "RadiationMachineSAD"), "the image has none")
+    header.sdd_mm = header.need("sdd_mm", site.sdd_mm or number(image, "RTImageSID"), "the image has none")
+    header.pitch_mm = header.need("pitch_mm", site.pitch_mm or next(iter(spacing_mm), None), "the image has none")
+    if spacing_mm and not math.isclose(spacing_mm[0], spacing_mm[-1], rel_tol=1e-4):
+        header.unusable = "its pixels are not square"
+    receptor_deg = turn_deg(0.0, number(image, "XRayImageReceptorAngle") or 0.0)
+    orientation = [round(cosine, 2) for cosine in numbers(image, "RTImageOrientation") or _UPRIGHT]
+    if abs(receptor_deg) > _MAX_RECEPTOR_ANGLE_DEG or orientation != _UPRIGHT:
+        header.unusable = "the receptor is turned or tilted (XRayImageReceptorAngle, RTImageOrientation)"
+
+    first_mm, receptor_mm = numbers(image, "RTImagePosition"), numbers(image, "XRayImageReceptorTranslation")
+    if site.panel_offset_mm or len(first_mm) != 2 or len(receptor_mm) != 3:
+        header.use_site_offset(site, "RTImagePosition or XRayImageReceptorTranslation is absent")
+    elif header.pitch_mm:
+        header.set_stored_offset(
+            receptor_mm[0] + first_mm[0] + header.pitch_mm * (header.columns - 1) / 2,
+            receptor_mm[1] + first_mm[1] - header.pitch_mm * (header.rows - 1) / 2,
+        )
+
+
+def _set_times(headers: list[Header], image: Dataset) -> None:
+    stamps = (
+        str(image.get("AcquisitionDateTime") or ""),
+        f"{image.get('AcquisitionDate') or ''}{image.get('AcquisitionTime') or ''}",
+        f"{image.get('ContentDate') or ''}{image.get('ContentTime') or ''}",
+    )
+    stamp = next((stamp for stamp in stamps if len(stamp) >= 14 and stamp[:14].isdecimal()), "")
+    start = DT(stamp) if stamp else None
+    start_s = start.replace(tzinfo=UTC).timestamp() if start else None
+    if len(headers) == 1:
+        instance = number(image, "InstanceNumber")
+        headers[0].number = None if instance is None else int(instance)
+        headers[0].whole_second = start_s
+        # Some imagers pad whole seconds with zeros.
+        headers[0].time_s = start_s if start and start.microsecond else None
+        return
+    steps_ms = numbers(image, "FrameTimeVector")
+    if not steps_ms and (step_ms := number(image, "FrameTime")):
+        steps_ms = [0.0] + [step_ms] * (len(headers) - 1)
+    for k, header in enumerate(headers):
+        header.number = k + 1
+    for header, elapsed_ms in zip(headers, itertools.accumulate(steps_ms), strict=False):
+        header.time_s = (start_s or 0.0) + elapsed_ms / 1000.0
+
+
+def _couch(image: Dataset) -> Couch | None:
+    x_mm, y_mm, z_mm = (number(image, f"TableTop{axis}Position") for axis in ("Lateral", "Longitudinal", "Vertical"))
+    keywords = ("PatientSupportAngle", "TableTopEccentricAngle", "TableTopPitchAngle", "TableTopRollAngle")
+    rotation_deg = max(abs(turn_deg(0.0, number(image, keyword) or 0.0)) for keyword in keywords)
+    if x_mm is None or y_mm is None or z_mm is None:
+        return Couch(None, (0.0, 0.0, rotation_deg)) if rotation_deg else None
+    return Couch((x_mm, y_mm, z_mm), (0.0, 0.0, rotation_deg))
