@@ -233,3 +233,11 @@ def test_sightings_do_not_depend_on_when_the_tracker_learns():
     for watcher in (lazy, prompt):
         watcher.finder.shift((0.5, 1.0, 0.0))
     np.testing.assert_array_equal(lazy.watch(5).error_mm, prompt.watch(5).error_mm)
+
+
+@pytest.mark.parametrize("exposure", [0.2, 4.0])
+def test_each_sighting_carries_its_own_standard_deviation(exposure):
+    watcher, scaled = Watcher(scene_of(plan_of(TRIANGLE), exposure=exposure)), []
+    for _ in range(30):
+        scaled.append(watcher.watch(1).error_mm * 1.536 / watcher.last.sigma_mm)
+    assert 0.4 < np.sqrt(np.nanmean(np.square(scaled)) / 2) < 1.3  # it is that of the less certain direction

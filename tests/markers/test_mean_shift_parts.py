@@ -7,9 +7,10 @@ from pydantic import ValidationError
 from scipy.optimize import least_squares
 
 from kvtrack.geometry import View, project
+from kvtrack.kernel_state import dtype_of
 from kvtrack.markers.mean_shift.gantry_model import GantryModel
 from kvtrack.markers.mean_shift.modes import (
-    MODE,
+    Mode,
     Outline,
     clutter_share,
     draw_starts,
@@ -35,7 +36,7 @@ def rod(column, row, outline=ROD):
 
 
 def modes_from(patch, starts, scale):
-    modes = np.zeros(len(starts), MODE)
+    modes = np.zeros(len(starts), dtype_of(Mode))
     return modes[: seek_modes(patch, np.array(starts, float), ROD, scale, 100.0, modes)]
 
 
@@ -94,14 +95,14 @@ def test_both_outline_updates_find_a_turned_and_longer_rod():
 
 @pytest.mark.parametrize("part", range(4))
 def test_each_part_of_the_score_alone_picks_its_own_favourite(part):
-    modes = np.array([(3, 3, 0.9, 0, 0), (0, 4, 0.5, 0, 0), (4, 0, 0.5, 0, 0), (-9, -9, 0.5, 0, 0)], MODE)
+    modes = np.array([(3, 3, 0.9, 0, 0), (0, 4, 0.5, 0, 0), (4, 0, 0.5, 0, 0), (-9, -9, 0.5, 0, 0)], dtype_of(Mode))
     others = np.array([[2.0, 2.0], [np.nan, np.nan]])
     index, _ = best_mode(modes, Prediction(0.0, 0.0, 2.0, 0.7, 12.0), others, Weights(*np.eye(4)[part].tolist()))
     assert index == part
 
 
 def test_the_score_is_equation_3():
-    modes, others = np.array([(2, 0.7, 0.8, 0, 0)], MODE), np.array([[8.0, 0.7]])
+    modes, others = np.array([(2, 0.7, 0.8, 0, 0)], dtype_of(Mode)), np.array([[8.0, 0.7]])
     _, score = best_mode(modes, Prediction(0.0, 0.0, 2.0, 0.7, 12.0), others, Weights(0.4, 0.25, 0.25, 0.1))
     assert score == pytest.approx(0.4 * 0.8 + 0.5 * math.exp(-0.5) + 0.1 * 0.5)
 

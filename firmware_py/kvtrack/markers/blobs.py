@@ -8,18 +8,24 @@ import math
 from typing import NamedTuple
 
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records, flat_record_type
+from kvtrack.kernel_state import KernelState, Many
 from kvtrack.markers.flatten import BORDER, Cells, Region, at, blend, f32
 from kvtrack.plan import Marker
-
-BLOB = flat_record_type("column row half_column half_row darkness strength")
-"""Centre and centre-to-end vector in pixels, mean darkness, and that in standard deviations (0 marks an empty slot)."""
 
 _FINEST_CELL_MM = 0.5
 _MOST_CELLS_LONG = 40
 _TAP_SPACING = 1.6  # cells; closer taps would see the same smoothed noise
 _LEAST_STRENGTH = 2.4
 _CLEAR_OF_END = 3.0  # cells
+
+
+class Blob(KernelState):
+    column: float
+    row: float
+    half_column: float  # from the centre to one end
+    half_row: float
+    darkness: float
+    strength: float  # the darkness in standard deviations; 0 marks an empty slot
 
 
 class Template(NamedTuple):
@@ -42,7 +48,7 @@ def half_axis_mm(marker: Marker) -> float:
 
 
 @kernel
-def match(maps: Cells, region: Region, template: Template, blobs: Records) -> None:
+def match(maps: Cells, region: Region, template: Template, blobs: Many[Blob]) -> None:
     """Fills `blobs`, strongest first, from the darkness in maps[0]. Overwrites all four maps."""
     for k in range(len(blobs)):
         blobs[k].strength = 0.0
@@ -139,7 +145,7 @@ def _is_peak(cells: Cells, i: int, columns: int) -> bool:
 
 
 @kernel
-def _offer(maps: Cells, region: Region, i: int, half: tuple[float, float], noise: float, blobs: Records) -> None:
+def _offer(maps: Cells, region: Region, i: int, half: tuple[float, float], noise: float, blobs: Many[Blob]) -> None:
     """Puts the peak at cell `i` in its place among the strongest, marked down if it is only part of a line or edge."""
     smooth, best = maps[0], maps[1]
     slot = len(blobs) - 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from kvtrack.geometry import Floats, View, magnification, to_beam_axes, to_room_axes, turn_deg
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records, flat_record_type
+from kvtrack.kernel_state import KernelState, Many, many
 from kvtrack.plan import Plan
 
 
@@ -39,8 +39,18 @@ _MOST_WEIGHT_DEG = 15.0  # of one frame
 _ROCKING_DEG = 3.3  # RMS, by which breathing may turn the layout to and fro
 _SCALE_ERROR = 0.01  # the target's depth, and so its magnification, is not known here
 
-_PAIR = flat_record_type("weight xx xz zz x y z squares")
-"""Normal equations for how far the line between two markers differs from the plan's, weighted by gantry turn."""
+
+class _Pair(KernelState):
+    """Normal equations for how far the line between two markers differs from the plan's, weighted by gantry turn."""
+
+    weight: float
+    xx: float
+    xz: float
+    zz: float
+    x: float
+    y: float
+    z: float
+    squares: float
 
 
 def enough_of(wanted: int) -> int:
@@ -52,7 +62,7 @@ class LayoutCheck:
     def __init__(self, plan: Plan, excluded: Set[int] = frozenset()) -> None:
         """`excluded` may grow later."""
         self._planned_mm, self._excluded = plan.positions_mm, excluded
-        self._pairs = np.zeros((len(plan.markers),) * 2, _PAIR)
+        self._pairs = many(_Pair, len(plan.markers), len(plan.markers))
         self._angle_deg: float | None = None
         self.turned_deg = 0.0
         self.confirmed = False
@@ -84,11 +94,11 @@ class LayoutCheck:
 
     def forget(self, marker: int) -> None:
         """Drops what was seen of a marker whose track turned out to be wrong."""
-        self._pairs[marker] = self._pairs[:, marker] = 0
+        np.asarray(self._pairs)[marker] = np.asarray(self._pairs)[:, marker] = 0
 
 
 @kernel
-def _accumulate(pairs: Records, planned_mm: Floats, uv_mm: Floats, view: View, weight: float) -> None:
+def _accumulate(pairs: Many[_Pair], planned_mm: Floats, uv_mm: Floats, view: View, weight: float) -> None:
     right_x, right_z = to_room_axes(1.0, 0.0, view)
     for i in range(len(planned_mm)):
         first = _off_plan(planned_mm, uv_mm, view, i)
@@ -114,14 +124,14 @@ def _off_plan(planned_mm: Floats, uv_mm: Floats, view: View, k: int) -> tuple[fl
 
 
 @kernel
-def _matches_plan(pairs: Records, planned_mm: Floats, needed: int) -> bool:
+def _matches_plan(pairs: Many[_Pair], planned_mm: Floats, needed: int) -> bool:
     if _count_agreeing(pairs, planned_mm, USUAL) >= max(needed, 1):
         return True
     return _count_agreeing(pairs, planned_mm, TURNED) >= max(needed, 3)
 
 
 @kernel
-def _count_agreeing(pairs: Records, planned_mm: Floats, tolerance: Tolerance) -> int:
+def _count_agreeing(pairs: Many[_Pair], planned_mm: Floats, tolerance: Tolerance) -> int:
     """How many markers all agree with one another, once the most disagreeing have been left out in turn."""
     count, kept = len(planned_mm), 0
     for k in range(count):
@@ -143,7 +153,7 @@ def _count_agreeing(pairs: Records, planned_mm: Floats, tolerance: Tolerance) ->
 
 
 @kernel
-def _seen_over(pairs: Records, i: int, j: int, arc_deg: float) -> bool:
+def _seen_over(pairs: Many[_Pair], i: int, j: int, arc_deg: float) -> bool:
     """Views spread evenly over an arc α give a determinant of (1 − (sin α / α)²) / 4 times the weight squared."""
     pair, arc = pairs[i, j], math.radians(arc_deg)
     spread = 4 * (pair.xx * pair.zz - pair.xz**2) / pair.weight**2
@@ -151,7 +161,7 @@ def _seen_over(pairs: Records, i: int, j: int, arc_deg: float) -> bool:
 
 
 @kernel
-def _agrees(pairs: Records, planned_mm: Floats, i: int, j: int, tolerance: Tolerance) -> bool:
+def _agrees(pairs: Many[_Pair], planned_mm: Floats, i: int, j: int, tolerance: Tolerance) -> bool:
     if not _seen_over(pairs, i, j, 0.9 * tolerance.arc_deg):
         return False
     pair = pairs[i, j]

@@ -133,7 +133,7 @@ def _gather(
     for choice, sightings in enumerate(ranked):
         uv_mm[:, choice], scores[:, choice] = sightings.uv_mm, sightings.scores
     for marker, found in (modes or {}).items() if backward else ():
-        best = np.sort(found, order="similarity")[-MOST_MODES:]
+        best = np.sort(np.asarray(found), order="similarity")[-MOST_MODES:]
         uv_mm[marker, 2 : 2 + len(best)] = np.column_stack(from_pixel(best["column"], best["row"], frame.panel))
         scores[marker, 2 : 2 + len(best)] = best["similarity"]
     return _Hypotheses(ranked[0], uv_mm, scores)

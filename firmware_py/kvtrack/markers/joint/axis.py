@@ -1,11 +1,11 @@
 """Each rod's centre-to-end vector in the room, learned by a Kalman filter: its projection is linear in it."""
 
 import math
-from typing import Any
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records
+from kvtrack.kernel_state import Many
+from kvtrack.markers.joint.state import Track
 
 _VECTOR = 3  # the row after the covariance
 _WANDER_PER_S = 0.04**2  # as a share of its length, squared
@@ -27,7 +27,7 @@ def age_axis(axis: Floats, half_axis_mm: float, elapsed_s: float) -> None:
 
 
 @kernel
-def project_axis(axis: Floats, track: Any, right: Vector) -> None:
+def project_axis(axis: Floats, track: Track, right: Vector) -> None:
     """`right` is the direction in which columns grow."""
     track.expected_half_column = track.scale * _row_along(axis, _VECTOR, right)
     track.expected_half_row = -track.scale * axis[_VECTOR, 1]
@@ -36,7 +36,7 @@ def project_axis(axis: Floats, track: Any, right: Vector) -> None:
 
 
 @kernel
-def learn_axis(axis: Floats, track: Any, right: Vector) -> None:
+def learn_axis(axis: Floats, track: Track, right: Vector) -> None:
     # A rod looks the same from either end.
     same_way = track.half_column * track.expected_half_column + track.half_row * track.expected_half_row >= 0
     to_mm = (1 if same_way else -1) / track.scale
@@ -47,13 +47,13 @@ def learn_axis(axis: Floats, track: Any, right: Vector) -> None:
 
 
 @kernel
-def have_planned_lengths(tracks: Records, axes: Floats) -> bool:
+def have_planned_lengths(tracks: Many[Track]) -> bool:
     """Whether most of the markers now seen are as long as the plan says. A coil may have curled a little."""
     votes = 0
     for k in range(len(tracks)):
         track = tracks[k]
         excess_mm = (
-            math.sqrt(axes[k, _VECTOR, 0] ** 2 + axes[k, _VECTOR, 1] ** 2 + axes[k, _VECTOR, 2] ** 2)
+            math.sqrt(track.axis[_VECTOR, 0] ** 2 + track.axis[_VECTOR, 1] ** 2 + track.axis[_VECTOR, 2] ** 2)
             - track.half_axis_mm
         )
         allowed_mm = _LENGTH_ERROR * track.half_axis_mm + _LENGTH_ERROR_MM

@@ -5,13 +5,15 @@ coil may bow.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from kvtrack.frame import Counts
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records
+from kvtrack.kernel_state import Many
 from kvtrack.markers.flatten import DEAD_COUNT, Cells, at, f32
-from kvtrack.markers.joint.state import FIT_PIXELS
+from kvtrack.markers.joint.state import FIT_PIXELS, Track
 
 _BLUR_MM = 0.3  # of the focal spot and the scintillator, on the panel
 
@@ -22,14 +24,14 @@ X, Y, VALUE, DIMMED, PASSED, WEIGHT, SLOPES = (row * FIT_PIXELS for row in range
 class Capsule(NamedTuple):
     """In pixels, about the patch's origin. Its shadow fades out over the last 1 / `steep` before `outer`."""
 
-    x: Any
-    y: Any
-    half_x: Any
-    half_y: Any
-    bow: Any
+    x: np.float32
+    y: np.float32
+    half_x: np.float32
+    half_y: np.float32
+    bow: np.float32
     """How far the ends lie to the side of the middle, over the length of (half_x, half_y)."""
-    outer: Any
-    steep: Any
+    outer: np.float32
+    steep: np.float32
 
 
 @kernel
@@ -39,7 +41,7 @@ def edge_pixels(pitch_mm: float) -> float:
 
 
 @kernel
-def capsule_of(track: Any, origin: tuple[float, float], edge: float) -> Capsule:
+def capsule_of(track: Track, origin: tuple[float, float], edge: float) -> Capsule:
     outer = track.radius_mm * track.scale + edge
     x, y = f32(track.column - origin[0]), f32(track.row - origin[1])
     half_x, half_y, steep = f32(track.half_column), f32(track.half_row), f32(1 / min(outer, 2 * edge))
@@ -47,7 +49,7 @@ def capsule_of(track: Any, origin: tuple[float, float], edge: float) -> Capsule:
 
 
 @kernel
-def from_axis(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any, Any]:
+def from_axis(capsule: Capsule, x: np.float32, y: np.float32) -> tuple[np.float32, np.float32, np.float32]:
     """The nearest point of the axis (−1 to 1), and the vector from there to (x, y)."""
     x, y = x - capsule.x, y - capsule.y
     along = (x * capsule.half_x + y * capsule.half_y) * (
@@ -63,13 +65,13 @@ def from_axis(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any, Any]:
 
 
 @kernel
-def _clamp(value: Any, low: Any, high: Any) -> Any:
+def _clamp(value: np.float32, low: np.float32, high: np.float32) -> np.float32:
     value = value if value > low else low
     return value if value < high else high
 
 
 @kernel
-def shade(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any]:
+def shade(capsule: Capsule, x: np.float32, y: np.float32) -> tuple[np.float32, np.float32]:
     """The shadow at (x, y) from the axis, and its fall for each pixel of distance, over that distance."""
     distance = f32(math.sqrt(x * x + y * y + f32(1e-6)))
     depth = _clamp((capsule.outer - distance) * capsule.steep, f32(0), f32(1))
@@ -77,7 +79,7 @@ def shade(capsule: Capsule, x: Any, y: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def gather(pixels: Counts, track: Any, edge: float, rows: Cells) -> int:
+def gather(pixels: Counts, track: Track, edge: float, rows: Cells) -> int:
     """Copies the working pixels on and round the marker, about its centre. Returns how many; 0 if it is cut off."""
     capsule = capsule_of(track, (track.column, track.row), edge)
     reach = capsule.outer + max(1.8, 0.6 * track.scale, 0.4 * track.radius_mm * track.scale)
@@ -106,7 +108,7 @@ def gather(pixels: Counts, track: Any, edge: float, rows: Cells) -> int:
 
 
 @kernel
-def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: int) -> bool:
+def shade_neighbours(tracks: Many[Track], k: int, edge: float, rows: Cells, count: int) -> bool:
     """Works out G and T for marker k's pixels. Returns whether any neighbour is close enough to matter."""
     track, crowded = tracks[k], False
     for i in range(count):
@@ -134,7 +136,7 @@ def shade_neighbours(tracks: Records, k: int, edge: float, rows: Cells, count: i
 
 
 @kernel
-def hidden_share(track: Any, edge: float, rows: Cells, count: int) -> float:
+def hidden_share(track: Track, edge: float, rows: Cells, count: int) -> float:
     """How much of the marker's shadow falls where its neighbours have already stopped the beam."""
     capsule, whole, shown = capsule_of(track, (track.column, track.row), edge), f32(0), f32(0)
     for i in range(count):

@@ -5,12 +5,13 @@ less what the step itself costs. Every figure is a log-likelihood ratio against 
 """
 
 import math
-from typing import Any
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records
+from kvtrack.kernel_state import Many
+from kvtrack.markers.blobs import Blob
 from kvtrack.markers.joint.layout import GAIN
+from kvtrack.markers.joint.state import Target, Track
 
 _BLOB_ERROR_MM = 0.35
 _NOISE_LIMIT = 4.5  # blobs stronger than this are never noise, but may be anatomy or clips
@@ -25,7 +26,7 @@ _CLICK_MM = 3.0
 
 
 @kernel
-def agree(target: Any, tracks: Records, blobs: Records, table: Floats, right: Vector) -> None:
+def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats, right: Vector) -> None:
     """Sets the target's step and the evidence for it, and gives each marker the blob that fits, if there is one."""
     best = second = -math.inf
     best_anchor = best_slot = 0
@@ -53,18 +54,18 @@ def agree(target: Any, tracks: Records, blobs: Records, table: Floats, right: Ve
             _take(track, blobs[k, slot])
             step = _step(track, blobs[k, slot])
             across, up, target.matched = across + step[0], up + step[1], target.matched + 1
-    target.step_across, target.step_up = across / max(target.matched, 1.0), up / max(target.matched, 1.0)
+    target.step_across, target.step_up = across / max(target.matched, 1), up / max(target.matched, 1)
     target.near = _step_cost(target, (target.step_across, target.step_up), right)[1]
-    target.rival_mm = _nearest_rival_mm(tracks[best_anchor], blobs[best_anchor])
+    target.rival_mm = _nearest_rival_mm(tracks[best_anchor], blobs[best_anchor, :])
 
 
 @kernel
-def _step(track: Any, blob: Any) -> tuple[float, float]:
+def _step(track: Track, blob: Blob) -> tuple[float, float]:
     return (blob.column - track.expected_column) / track.scale, (track.expected_row - blob.row) / track.scale
 
 
 @kernel
-def _step_cost(target: Any, step: tuple[float, float], right: Vector) -> tuple[float, bool]:
+def _step_cost(target: Target, step: tuple[float, float], right: Vector) -> tuple[float, bool]:
     """The cheaper of ordinary motion and a jump to somewhere round the running mean, and whether it is the first."""
     across_mm = up_mm = _SETUP_MM
     if target.clicked and not target.locked:
@@ -81,7 +82,9 @@ def _step_cost(target: Any, step: tuple[float, float], right: Vector) -> tuple[f
 
 
 @kernel
-def _best_blob(tracks: Records, blobs: Records, table: Floats, k: int, proposer: tuple[int, int]) -> tuple[int, float]:
+def _best_blob(
+    tracks: Many[Track], blobs: Many[Blob], table: Floats, k: int, proposer: tuple[int, int]
+) -> tuple[int, float]:
     """The slot and evidence of marker k's best blob, if the proposer's blob is right; (−1, 0) if none adds any."""
     track, (anchor, anchor_slot) = tracks[k], proposer
     if k == anchor:
@@ -107,12 +110,12 @@ def _best_blob(tracks: Records, blobs: Records, table: Floats, k: int, proposer:
 
 
 @kernel
-def blob_variance_mm2(track: Any) -> float:
+def blob_variance_mm2(track: Track) -> float:
     return float(_BLOB_ERROR_MM**2 + (0.08 * track.half_axis_mm) ** 2 + (0.2 * track.cell_mm) ** 2)
 
 
 @kernel
-def _evidence(track: Any, blob: Any) -> float:
+def _evidence(track: Track, blob: Blob) -> float:
     if track.clicked:
         missed_mm = math.hypot(blob.column - track.click_column, blob.row - track.click_row) / track.scale
         if missed_mm > _CLICK_MM + track.half_axis_mm + track.radius_mm:
@@ -131,14 +134,14 @@ def _evidence(track: Any, blob: Any) -> float:
 
 
 @kernel
-def _take(track: Any, blob: Any) -> None:
+def _take(track: Track, blob: Blob) -> None:
     track.column, track.row, track.variance = blob.column, blob.row, blob_variance_mm2(track) * track.scale**2
     track.half_column, track.half_row = blob.half_column, blob.half_row
     track.darkness, track.blob_strength = blob.darkness, blob.strength
 
 
 @kernel
-def _nearest_rival_mm(track: Any, blobs: Records) -> float:
+def _nearest_rival_mm(track: Track, blobs: Many[Blob]) -> float:
     """How far it is from the marker's blob to another that could be taken for it."""
     nearest = math.inf
     for slot in range(len(blobs)):

@@ -7,10 +7,11 @@ import numpy as np
 
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector, turn_deg
+from kvtrack.kernel_state import many
+from kvtrack.markers.blobs import Blob
 from kvtrack.markers.joint.axis import have_planned_lengths
-from kvtrack.markers.joint.box import boxed
-from kvtrack.markers.joint.state import new_state
-from kvtrack.markers.joint.step import learn_frame, track_frame
+from kvtrack.markers.joint.state import ALL_BLOBS, Target, Workspace, new_layout, new_tracks
+from kvtrack.markers.joint.step import SCORE, SIGMA, learn_frame, track_frame
 from kvtrack.markers.tracker import Clicks
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault
@@ -23,15 +24,15 @@ class Follower:
     """Finds the markers and keeps to them, without asking whether they are the plan's."""
 
     def __init__(self, plan: Plan, excluded: Iterable[int] = ()) -> None:
-        self._state = new_state(plan)
-        self._box = boxed(self._state)
-        self.target, self.tracks = self._state.target[0], self._state.tracks
+        self._targets, self.tracks = many(Target, 1), new_tracks(plan)
+        self.target = self._targets[0]
+        self._blobs, self._workspaces = many(Blob, len(self.tracks), ALL_BLOBS), many(Workspace, 1)
+        self._layout = new_layout(len(self.tracks))
         self.tracks["excluded"][list(excluded)] = True
         self.unseen_s = 0.0
         """For how long the target had not been seen, up to the latest frame."""
         self._last: Exposure | None = None
         self._unlearned = False
-        self._prepare_sightings()
 
     def start(self, shift_mm: Vector, clicks: Clicks) -> None:
         """The next frames are searched afresh, round this shift from the plan."""
@@ -50,41 +51,55 @@ class Follower:
     def shift(self, shift_mm: Vector) -> None:
         self.learn()
         for axis, move in zip("xyz", shift_mm, strict=True):
-            self.target[axis] += move
-            self.target[f"mean_{axis}"] += move
+            self._targets[axis] += move
+            self._targets[f"mean_{axis}"] += move
         self.target.reference_y += shift_mm[1]
 
     def follow(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
         """`target` and `tracks` are up to date, and may be changed, only after `learn`."""
         if self._unlearned:
             self.learn()
-        exposure, uv_mm, scores = frame.exposure, self._uv_mm, self._scores
+        exposure, seen = frame.exposure, np.empty((len(self.tracks), 4))
         since = self._since_last(exposure)
         reliable, self.unseen_s = track_frame(
-            self._box, frame.pixels, exposure.view, frame.panel, expected_mm or _UNKNOWN, since, uv_mm, scores
+            self._targets,
+            self.tracks,
+            self._blobs,
+            self._workspaces,
+            self._layout,
+            frame.pixels,
+            exposure.view,
+            frame.panel,
+            expected_mm or _UNKNOWN,
+            since,
+            seen,
         )
         self._unlearned = True
-        return Sightings(exposure, uv_mm, scores, NO_FAULT if reliable else Fault.LOW_SCORE, False, frame.panel)
+        faults = NO_FAULT if reliable else Fault.LOW_SCORE
+        return Sightings(
+            exposure,
+            seen[:, :2].copy(),
+            seen[:, SCORE].copy(),
+            faults,
+            False,
+            frame.panel,
+            sigma_mm=seen[:, SIGMA].copy(),
+        )
 
     def learn(self) -> None:
         """Learns from the latest frame, unless it already has."""
         if self._unlearned:
             self._unlearned = False
-            learn_frame(self._box)
-            self._prepare_sightings()
+            learn_frame(self._targets, self.tracks, self._layout)
 
     def has_planned_lengths(self) -> bool:
-        return have_planned_lengths(self.tracks, self._state.axes)
+        return have_planned_lengths(self.tracks)
 
     def has_every_marker(self) -> bool:
         """Whether the latest frame showed each marker that is known and in view, looking as it used to."""
         tracks = self.tracks
         known = tracks["on_panel"] & (tracks["seen_deg"] > 0)
         return bool(tracks["found"].any() and (tracks["found"] & tracks["typical"])[known].all())
-
-    def _prepare_sightings(self) -> None:
-        """Each frame's arrays go on to the recorder, so the next frame's are made while nothing waits."""
-        self._uv_mm, self._scores = np.empty((len(self.tracks), 2)), np.empty(len(self.tracks))
 
     def _since_last(self, exposure: Exposure) -> tuple[float, float]:
         """Seconds and degrees."""

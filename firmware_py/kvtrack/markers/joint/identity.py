@@ -1,15 +1,14 @@
 """Holds each track to the plan, which the filter, following small steps, could otherwise be led away from."""
 
 import math
-from typing import Any
 
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records
-from kvtrack.markers.joint.state import PER_MARKER
+from kvtrack.kernel_state import Many
+from kvtrack.markers.joint.state import PER_MARKER, Track
 
-_LEASH_MM = 3.5
-_LEASH_ROTATION = math.radians(15)
+_MOST_OFFSET_MM = 3.5
+_MOST_ROTATION = math.radians(15)
 _EARLY_STRETCH_MM, _EARLY_DEG = 2.3, 45.0
 _MERGING_MM = 1.2
 _MOST_APART_MM = 60.0  # for a swap; further apart, rotation alone can reverse two markers
@@ -18,11 +17,11 @@ _SWAPPED_MM_PER_DEG = 0.04  # the longer that two have been told apart, the less
 
 
 @kernel
-def mark_strays(tracks: Records, mean: Floats) -> None:
-    """Sets `strayed` on the marker that is furthest beyond its leash, and on any two that have changed places."""
+def mark_strays(tracks: Many[Track], mean: Floats) -> None:
+    """Sets `strayed` on the marker that is furthest from its planned place, and on any two that have changed places."""
     count, worst, most = len(tracks), -1, 1.0
     for k in range(count):
-        excess = _pull_on_leash(tracks, mean, k) if count > 2 and not tracks[k].vouched else 0.0
+        excess = _offset_from_plan(tracks, mean, k) if count > 2 and not tracks[k].vouched else 0.0
         if excess > most:
             worst, most = k, excess
     if worst >= 0:
@@ -36,7 +35,7 @@ def mark_strays(tracks: Records, mean: Floats) -> None:
 
 
 @kernel
-def _pull_on_leash(tracks: Records, mean: Floats, k: int) -> float:
+def _offset_from_plan(tracks: Many[Track], mean: Floats, k: int) -> float:
     """How far it has been led from the plan, over the most that plan error, strain and rotation explain."""
     pull = stretch_mm = 0.0
     for j in range(len(tracks)):
@@ -44,7 +43,7 @@ def _pull_on_leash(tracks: Records, mean: Floats, k: int) -> float:
         x, y, z = first.plan_x - second.plan_x, first.plan_y - second.plan_y, first.plan_z - second.plan_z
         dx, dy, dz = mean[a] - mean[b], mean[a + 1] - mean[b + 1], mean[a + 2] - mean[b + 2]
         length = math.sqrt(x * x + y * y + z * z)
-        pull += math.sqrt(dx * dx + dy * dy + dz * dz) / math.hypot(_LEASH_MM, _LEASH_ROTATION * length)
+        pull += math.sqrt(dx * dx + dy * dy + dz * dz) / math.hypot(_MOST_OFFSET_MM, _MOST_ROTATION * length)
         stretch_mm += abs(math.sqrt((x + dx) ** 2 + (y + dy) ** 2 + (z + dz) ** 2) - length) / (1 + 0.005 * length)
     # Early on, a track that changes the layout's shape has more likely started on the wrong thing than been strained.
     early = stretch_mm / _EARLY_STRETCH_MM if tracks[k].seen_deg < _EARLY_DEG else 0.0
@@ -52,7 +51,7 @@ def _pull_on_leash(tracks: Records, mean: Floats, k: int) -> float:
 
 
 @kernel
-def _has_taken_place(track: Any, other: Any) -> bool:
+def _has_taken_place(track: Track, other: Track) -> bool:
     """Whether it was found far from its own planned place, and much nearer the other's."""
     if (
         not track.found
@@ -67,13 +66,13 @@ def _has_taken_place(track: Any, other: Any) -> bool:
 
 
 @kernel
-def is_present(track: Any) -> bool:
+def is_present(track: Track) -> bool:
     """Whether it was seen when the target last was."""
     return bool(track.usual_contrast > 0 and track.unseen_s == 0)
 
 
 @kernel
-def share_out_blobs(tracks: Records) -> None:
+def share_out_blobs(tracks: Many[Track]) -> None:
     """Markers that are expected to merge make one blob that is neither's centre; any others cannot share a blob."""
     for i in range(len(tracks)):
         tracks[i].merged = tracks[i].unmistakable = False
@@ -85,7 +84,7 @@ def share_out_blobs(tracks: Records) -> None:
 
 
 @kernel
-def _share_out(tracks: Records, i: int, j: int) -> None:
+def _share_out(tracks: Many[Track], i: int, j: int) -> None:
     first, second = tracks[i], tracks[j]
     touching = (first.radius_mm + second.radius_mm + _MERGING_MM) * first.scale
     merging = (
@@ -106,5 +105,5 @@ def _share_out(tracks: Records, i: int, j: int) -> None:
 
 
 @kernel
-def _off_expected(track: Any) -> float:
+def _off_expected(track: Track) -> float:
     return math.hypot(track.column - track.expected_column, track.row - track.expected_row)

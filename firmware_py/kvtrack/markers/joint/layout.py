@@ -7,14 +7,13 @@ term of the filter: it is measured afresh in each frame. Measurements are in mm 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from kvtrack.geometry import Floats, Panel, Vector, View, magnification, project, to_beam_axes, to_pixel
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records
-from kvtrack.markers.joint.state import PER_MARKER, Layout
+from kvtrack.kernel_state import Many
+from kvtrack.markers.joint.state import PER_MARKER, Layout, Target, Track
 
 PLAN_ERROR_MM = 0.7
 SETUP_ROTATION = math.radians(3.5)
@@ -44,7 +43,7 @@ def loosen(covariance: Floats, k: int, variance_mm2: float) -> None:
 
 
 @kernel
-def allow_rotation(covariance: Floats, tracks: Records, variance: float) -> None:
+def allow_rotation(covariance: Floats, tracks: Many[Track], variance: float) -> None:
     """A small random rotation moves arms a and b with covariance `variance` × ((a·b) I − b aᵀ)."""
     x = y = z = 0.0
     count = len(tracks)
@@ -61,7 +60,7 @@ def allow_rotation(covariance: Floats, tracks: Records, variance: float) -> None
 
 
 @kernel
-def place_markers(target: Any, tracks: Records, mean: Floats, view: View, panel: Panel) -> None:
+def place_markers(target: Target, tracks: Many[Track], mean: Floats, view: View, panel: Panel) -> None:
     """Each marker's expected pixel, were the target where it was last seen."""
     lever = target.y - target.reference_y
     for k in range(len(tracks)):
@@ -78,7 +77,7 @@ def place_markers(target: Any, tracks: Records, mean: Floats, view: View, panel:
 
 
 @kernel
-def fill_table(layout: Layout, tracks: Records, right: Vector, lever_mm: float) -> None:
+def fill_table(layout: Layout, tracks: Many[Track], right: Vector, lever_mm: float) -> None:
     """The covariance of the expected places. Measurement 2k is marker k's across the beam, and 2k + 1 its SI."""
     covariance, cross, table = layout.covariance, layout.cross, layout.table
     for i in range(len(cross)):
@@ -104,13 +103,13 @@ def _seen(terms: Floats, row: int, measurement: int, right: Vector, lever_mm: fl
 
 
 @kernel
-def _slope(tracks: Records, measurement: int) -> float:
+def _slope(tracks: Many[Track], measurement: int) -> float:
     track = tracks[measurement // 2]
     return float(track.slope_up if measurement % 2 else track.slope_across)
 
 
 @kernel
-def gate(layout: Layout, tracks: Records, right: Vector, lever_mm: float) -> float:
+def gate(layout: Layout, tracks: Many[Track], right: Vector, lever_mm: float) -> float:
     """Takes `found` from each marker that lies too far from where the others put it, and sets every marker's prior.
 
     Returns the mean χ² of those that stay.
@@ -185,7 +184,7 @@ def _chi_square(table: Floats, k: int) -> float:
 
 
 @kernel
-def _worst(table: Floats, tracks: Records) -> int:
+def _worst(table: Floats, tracks: Many[Track]) -> int:
     """The marker furthest outside its gate, or −1."""
     worst, most = -1, 0.0
     for k in range(len(tracks)):
@@ -205,7 +204,7 @@ def _worst(table: Floats, tracks: Records) -> int:
 
 
 @kernel
-def learn_layout(layout: Layout, tracks: Records) -> tuple[float, float]:
+def learn_layout(layout: Layout, tracks: Many[Track]) -> tuple[float, float]:
     """The Kalman update, from a table that `gate` has swept. Returns what is left of the shared step, across and up."""
     mean, covariance, cross, table = layout
     border, across, up = len(cross), 0.0, 0.0

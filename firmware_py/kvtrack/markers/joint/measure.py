@@ -1,16 +1,16 @@
 """Fits all the markers' shadows together, and judges which are really there."""
 
 import math
-from typing import Any
 
 from kvtrack.frame import Counts
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records
+from kvtrack.kernel_state import Many
 from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.capsule import gather, hidden_share, shade_neighbours
 from kvtrack.markers.joint.identity import is_present
 from kvtrack.markers.joint.shadow import fit_shadow
+from kvtrack.markers.joint.state import Target, Track
 
 CONTRAST_PER_DARKNESS = 1.5
 """Roughly: flattening and smoothing leave a blob less dark than the marker."""
@@ -32,7 +32,7 @@ _MOST_PRESENCE = 5.0  # log odds
 
 
 @kernel
-def start_fits(tracks: Records, locked: bool) -> None:
+def start_fits(tracks: Many[Track], locked: bool) -> None:
     """A marker starts from its blob if that passed the gate, or else from where the others put it."""
     usual = _mean_usual_contrast(tracks)
     for k in range(len(tracks)):
@@ -54,7 +54,7 @@ def start_fits(tracks: Records, locked: bool) -> None:
 
 
 @kernel
-def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: Floats) -> None:
+def fit_all(pixels: Counts, tracks: Many[Track], edge: float, rows: Cells, system: Floats) -> None:
     """Fits each marker in turn given the others, and again while it overlaps one or has left its pixels behind."""
     for turn in range(_PASSES):
         for k in range(len(tracks)):
@@ -80,7 +80,7 @@ def fit_all(pixels: Counts, tracks: Records, edge: float, rows: Cells, system: F
 
 
 @kernel
-def judge(target: Any, tracks: Records, following: bool) -> None:
+def judge(target: Target, tracks: Many[Track], following: bool) -> None:
     """Sets `found` where the fit is clear of the noise, and as dark as, and shaped like, the marker was."""
     change, usual, lone = contrast_change(tracks), _mean_usual_contrast(tracks), target.matched <= 1
     # A lone marker cannot show a change of scatter from a change of object, unless the frames themselves have stopped.
@@ -107,14 +107,14 @@ def judge(target: Any, tracks: Records, following: bool) -> None:
 
 
 @kernel
-def _is_too_pale(track: Any, expected_contrast: float) -> bool:
+def _is_too_pale(track: Track, expected_contrast: float) -> bool:
     """A steel clip is about half as dark as gold. After a long absence the expected contrast says too little."""
     pale = track.contrast * (1 + 1 / track.strength) < _PALE * expected_contrast
     return bool(pale and not (track.typical and track.unseen_s > _STALE_S))
 
 
 @kernel
-def _is_recognised(track: Any) -> bool:
+def _is_recognised(track: Track) -> bool:
     """After a jump or an absence the gate is wide, and may hold a clip or a neighbour, which the shadow fits badly."""
     off_mm = math.hypot(track.column - track.prior_column, track.row - track.prior_row) / track.scale
     off_mm -= _ROTATION_SLACK * math.hypot(track.plan_x, track.plan_z)
@@ -128,7 +128,7 @@ def _is_recognised(track: Any) -> bool:
 
 
 @kernel
-def _is_there(track: Any, expected_contrast: float) -> bool:
+def _is_there(track: Track, expected_contrast: float) -> bool:
     """A running test of "there, at about the expected contrast" against "gone".
 
     A clear marker is decided in one frame. One that is barely visible keeps the benefit of the frames before.
@@ -147,7 +147,7 @@ def _is_there(track: Any, expected_contrast: float) -> bool:
 
 
 @kernel
-def contrast_change(tracks: Records) -> float:
+def contrast_change(tracks: Many[Track]) -> float:
     """The contrast of the markers on blobs over their usual, which scatter and the beam's energy change for all."""
     now = usual = 0.0
     for k in range(len(tracks)):
@@ -157,7 +157,7 @@ def contrast_change(tracks: Records) -> float:
 
 
 @kernel
-def _mean_usual_contrast(tracks: Records) -> float:
+def _mean_usual_contrast(tracks: Many[Track]) -> float:
     total = count = 0.0
     for k in range(len(tracks)):
         track = tracks[k]
@@ -170,7 +170,7 @@ def _mean_usual_contrast(tracks: Records) -> float:
 
 
 @kernel
-def _is_no_edge(track: Any, leniency: float) -> bool:
+def _is_no_edge(track: Track, leniency: float) -> bool:
     """The edge of a blade or a bone can pass for a marker, but leaves a steep background and a patterned residual."""
     allowed, noise = leniency * track.contrast, track.contrast / track.strength
     return bool(
@@ -179,7 +179,7 @@ def _is_no_edge(track: Any, leniency: float) -> bool:
 
 
 @kernel
-def _same_shape(track: Any, chi_square: float) -> bool:
+def _same_shape(track: Track, chi_square: float) -> bool:
     expected_column, expected_row = track.expected_half_column, track.expected_half_row
     off = min(
         math.hypot(track.half_column - expected_column, track.half_row - expected_row),

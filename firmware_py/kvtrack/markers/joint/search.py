@@ -1,17 +1,16 @@
 """Looks for every marker's blobs, and decides whether the step that they agree on is to be believed."""
 
 import math
-from typing import Any
 
 from kvtrack.frame import Counts
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Records
-from kvtrack.markers.blobs import Template, match
+from kvtrack.kernel_state import Many
+from kvtrack.markers.blobs import Blob, Template, match
 from kvtrack.markers.flatten import Cells, Region, flatten, region_around
 from kvtrack.markers.joint.consensus import agree
 from kvtrack.markers.joint.identity import is_present
-from kvtrack.markers.joint.state import MAP_CELLS, NEAR_BLOBS
+from kvtrack.markers.joint.state import MAP_CELLS, NEAR_BLOBS, Target, Track
 
 # How far is searched, across the beam and along SI: from the last position, then round the running mean.
 CLOSE_MM = 3.5, 5.5
@@ -25,12 +24,12 @@ _LEAST_EVIDENCE = 5.0
 _LEAST_FOR_JUMP = 8.0
 _CHANCE_PER_MARKER = 1.2  # each further marker can pick up some noise
 _GAP_S = 1.0
-_CLEARANCE_MM, _SCOUT_S = 10.0, 0.5
+_CLEARANCE_MM, _LOOK_AROUND_S = 10.0, 0.5
 
 
 @kernel
 def look(
-    pixels: Counts, target: Any, tracks: Records, table: Floats, blobs: Records, maps: Cells, right: Vector
+    pixels: Counts, target: Target, tracks: Many[Track], table: Floats, blobs: Many[Blob], maps: Cells, right: Vector
 ) -> bool:
     """Searches ever further until there is no doubt left. Returns whether the target was found."""
     present = 0
@@ -39,11 +38,13 @@ def look(
         for slot in range(blobs.shape[1]):
             blobs[k, slot].strength = 0.0
     # A lone marker's look-alikes are only noticed if the search reaches them: often, and always while one is near.
-    target.unscouted_s += target.elapsed_s
-    clear = target.clearance_mm > _CLEARANCE_MM and (target.unscouted_s < _SCOUT_S or target.clearance_mm == math.inf)
+    target.close_only_s += target.elapsed_s
+    clear = target.clearance_mm > _CLEARANCE_MM and (
+        target.close_only_s < _LOOK_AROUND_S or target.clearance_mm == math.inf
+    )
     close = target.locked and target.unseen_s < _GAP_S and (present > 1 or clear)
     for stage in range(0 if close else 1, 3):
-        target.unscouted_s *= stage == 0
+        target.close_only_s *= stage == 0
         reach = NEAR_MM if stage else CLOSE_MM
         window = (0.0, 0.0, reach[0], reach[1]) if stage < 2 else _wide_window(target, right)
         first, last = (0, NEAR_BLOBS) if stage < 2 else (NEAR_BLOBS, blobs.shape[1])
@@ -57,7 +58,7 @@ def look(
 
 
 @kernel
-def _is_enough(target: Any, present: int, close: bool) -> bool:
+def _is_enough(target: Target, present: int, close: bool) -> bool:
     """Whether nothing better could lie further out. Clips can stand in for markers, but make less of a case."""
     whole = target.matched >= present
     if 2 * target.matched <= target.on_panel:
@@ -68,7 +69,7 @@ def _is_enough(target: Any, present: int, close: bool) -> bool:
 
 
 @kernel
-def _count_on_panel(pixels: Counts, tracks: Records, step: tuple[float, float]) -> int:
+def _count_on_panel(pixels: Counts, tracks: Many[Track], step: tuple[float, float]) -> int:
     count = 0
     for k in range(len(tracks)):
         track = tracks[k]
@@ -81,7 +82,7 @@ def _count_on_panel(pixels: Counts, tracks: Records, step: tuple[float, float]) 
 
 
 @kernel
-def _search(pixels: Counts, track: Any, window: tuple[float, ...], maps: Cells, blobs: Records) -> None:
+def _search(pixels: Counts, track: Track, window: tuple[float, ...], maps: Cells, blobs: Many[Blob]) -> None:
     """`window` is the centre's step from the expected place, then the reach; each in mm, across and up."""
     binning = max(1, round(track.cell_mm * track.scale))
     template = Template(track.expected_half_column, track.expected_half_row, False)
@@ -101,7 +102,7 @@ def _search(pixels: Counts, track: Any, window: tuple[float, ...], maps: Cells, 
 
 
 @kernel
-def _wide_window(target: Any, right: Vector) -> tuple[float, float, float, float]:
+def _wide_window(target: Target, right: Vector) -> tuple[float, float, float, float]:
     if not target.locked:
         return 0.0, 0.0, LOCK_ON_MM[0], LOCK_ON_MM[1]
     across = (target.mean_x - target.x) * right[0] + (target.mean_z - target.z) * right[2]
@@ -111,13 +112,13 @@ def _wide_window(target: Any, right: Vector) -> tuple[float, float, float, float
 
 
 @kernel
-def is_following(target: Any) -> bool:
+def is_following(target: Target) -> bool:
     """Whether this frame continues the last, with no gap and no jump."""
     return bool(target.locked and target.near and target.unseen_s < _GAP_S)
 
 
 @kernel
-def is_believable(target: Any) -> bool:
+def is_believable(target: Target) -> bool:
     following = is_following(target)
     by_chance = _CHANCE_PER_MARKER * max(target.on_panel - 3, 0.0)
     if target.matched == 0 or target.evidence < by_chance + (_LEAST_EVIDENCE if following else _LEAST_FOR_JUMP):

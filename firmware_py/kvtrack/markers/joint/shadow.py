@@ -9,7 +9,7 @@ with priors on the centre and the axis.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
@@ -27,7 +27,7 @@ from kvtrack.markers.joint.capsule import (
     from_axis,
     shade,
 )
-from kvtrack.markers.joint.state import FIT_PIXELS
+from kvtrack.markers.joint.state import FIT_PIXELS, Track
 
 _MOST_STEPS = 6
 _LONG_MM = 2.5  # from the centre to the end; behind anything longer the anatomy is no plane
@@ -51,7 +51,7 @@ class Background(NamedTuple):
 
 
 @kernel
-def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats, held: bool) -> None:
+def fit_shadow(track: Track, edge: float, rows: Cells, count: int, system: Floats, held: bool) -> None:
     """Moves the track's centre, axis and contrast to the best fit, and sets their variances and the fit's quality.
 
     If `held`, only the centre moves.
@@ -94,7 +94,7 @@ def fit_shadow(track: Any, edge: float, rows: Cells, count: int, system: Floats,
 
 
 @kernel
-def _unknowns(track: Any, half_pixels: float, held: bool) -> int:
+def _unknowns(track: Track, half_pixels: float, held: bool) -> int:
     if held or track.half_axis_mm == 0:
         return _HALF_COLUMN
     if track.flexible:
@@ -109,7 +109,7 @@ def _stepped(old: Background, change: Floats) -> Background:
 
 
 @kernel
-def _linearise(capsule: Capsule, background: Background, track: Any, rows: Cells, count: int) -> float:
+def _linearise(capsule: Capsule, background: Background, track: Track, rows: Cells, count: int) -> float:
     """Fills in each pixel's slopes and residual. Returns the mean size of the residuals."""
     level, tilt_x, tilt_y = f32(background.level), f32(background.tilt_x), f32(background.tilt_y)
     bend, twist, total = f32(background.bend), f32(background.twist), f32(0)
@@ -173,7 +173,7 @@ def _normal_equations(rows: Cells, count: int, outlier: float, unknowns: int, sy
 
 
 @kernel
-def _add_priors(track: Any, noise: float, system: Floats) -> None:
+def _add_priors(track: Track, noise: float, system: Floats) -> None:
     half_variance = track.half_variance + (0.08 * track.scale) ** 2
     way = 1 if track.half_column * track.expected_half_column + track.half_row * track.expected_half_row >= 0 else -1
     pulls = (
@@ -214,7 +214,7 @@ def _invert(system: Floats, unknowns: int) -> None:
 
 
 @kernel
-def _move(track: Any, change: Floats, edge: float) -> float:
+def _move(track: Track, change: Floats, edge: float) -> float:
     """Takes a step, cut to the distance over which the slopes hold. Returns its length."""
     length = max(math.hypot(change[_COLUMN], change[_ROW]), 0.5 * math.hypot(change[_HALF_COLUMN], change[_HALF_ROW]))
     length = max(length, 0.5 * abs(change[_BOW]) * math.hypot(track.half_column, track.half_row))

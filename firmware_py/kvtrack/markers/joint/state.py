@@ -1,13 +1,13 @@
-"""What the joint tracker knows, as arrays that its kernels share."""
+"""What the joint tracker knows, as records that its kernels share."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from kvtrack.geometry import Floats
-from kvtrack.kernel_state import Records, flat_record_type
-from kvtrack.markers.blobs import BLOB, cell_mm, half_axis_mm
+from kvtrack.kernel_state import KernelState, Many, many
+from kvtrack.markers.blobs import cell_mm, half_axis_mm
 from kvtrack.markers.flatten import Cells
 from kvtrack.plan import Plan
 
@@ -19,41 +19,123 @@ FIT_ROWS = 18
 PER_MARKER = 6
 """Terms of the layout filter: the offset from the plan (3), and its gain on the target's SI position (3)."""
 
-TRACK = flat_record_type(
-    # From the plan.
-    "plan_x plan_y plan_z radius_mm half_axis_mm cell_mm opacity "
-    # Its history; a usual value of 0 is unknown. A click is in pixels.
-    "unseen_s seen_deg absent_deg presence usual_darkness usual_contrast click_column click_row "
-    # Predicted for this frame: pixels per mm, the ray's slopes, the centre and the centre-to-end vector in pixels.
-    "scale slope_across slope_up planned_column planned_row expected_column expected_row "
-    "expected_half_column expected_half_row half_variance "
-    # Where the other markers put it.
-    "prior_column prior_row prior_variance "
-    # Measured in this frame, first from its blob and then by the fit. Variances are in pixels².
-    "column row variance half_column half_row fitted_half_variance darkness blob_strength contrast strength "
-    "bow structure tilt_per_mm",
-    # A coil; left out by the operator; clicked on for this lock-on; found where it was clicked on.
-    "flexible excluded clicked vouched "
-    # In view; on a blob; sharing a blob; touching, or mostly behind, another; being fitted; dimming others; to refit.
-    "on_panel matched merged crowded hidden fitted casts unsettled "
-    # Accepted; looking as it used to; clear enough to return from far off; led away from the plan.
-    "found typical unmistakable strayed",
-)
-"""One marker."""
 
-TARGET = flat_record_type(
-    # The shift that all markers share, its running mean, the SI that gains start from, and recent speeds in mm/s.
-    # The unrest scales the layout's drift.
-    "x y z mean_x mean_y mean_z reference_y speed_across speed_up unrest usual_evidence "
-    # Since the target was last seen; since the last frame; and how far off the nearest look-alike was, in mm.
-    "unseen_s elapsed_s turn_deg clearance_mm "
-    # Since more than the close window was searched; the direction in which columns grow; the markers' mean χ².
-    "unscouted_s right_x right_z chi_square "
-    # This frame's best shared step in mm, its log-likelihood ratio, and its lead over any other step.
-    "step_across step_up evidence lead rival_mm matched on_panel",
-    "clicked locked near found",
-)
-"""The markers as a whole."""
+class Track(KernelState):
+    """One marker. Places are in pixels and variances in pixels², unless the name says otherwise."""
+
+    # From the plan and the operator.
+    plan_x: float
+    plan_y: float
+    plan_z: float
+    radius_mm: float
+    half_axis_mm: float
+    cell_mm: float
+    opacity: float  # the share of the primary beam that it stops
+    flexible: bool  # a coil
+    excluded: bool
+    clicked: bool  # for this lock-on
+    click_column: float
+    click_row: float
+    vouched: bool  # found where it was clicked on
+
+    # Its history. A usual value of 0 is unknown.
+    axis: Annotated[Floats, 4, 3]  # the covariance of the centre-to-end vector, then the vector, in mm
+    unseen_s: float
+    seen_deg: float
+    absent_deg: float
+    presence: float  # log odds
+    usual_darkness: float
+    usual_contrast: float
+
+    # Predicted for this frame.
+    scale: float  # pixels per mm
+    slope_across: float  # of its ray
+    slope_up: float
+    planned_column: float
+    planned_row: float
+    expected_column: float
+    expected_row: float
+    expected_half_column: float  # from the centre to one end
+    expected_half_row: float
+    half_variance: float
+    on_panel: bool
+
+    # Where the other markers put it.
+    prior_column: float
+    prior_row: float
+    prior_variance: float
+
+    # Measured in this frame, first from its blob and then by the fit.
+    matched: bool  # it is on a blob
+    merged: bool  # which it shares with another
+    column: float
+    row: float
+    variance: float
+    half_column: float
+    half_row: float
+    fitted_half_variance: float
+    darkness: float
+    blob_strength: float
+    contrast: float
+    strength: float  # the contrast in standard deviations
+    bow: float
+    structure: float  # the size of the pattern that the fit leaves
+    tilt_per_mm: float  # of the background
+    crowded: bool  # it touches another's shadow
+    hidden: bool  # or is mostly behind it
+    fitted: bool
+    casts: bool  # it dims its neighbours' pixels
+    unsettled: bool  # it must be fitted again
+
+    # The verdict.
+    found: bool
+    typical: bool  # it looks as it used to
+    unmistakable: bool  # clear enough to return from far off
+    strayed: bool  # led away from the plan
+
+
+class Target(KernelState):
+    """The markers as a whole. Lengths are in mm."""
+
+    # The shift from the plan that all markers share, and its running mean.
+    x: float
+    y: float
+    z: float
+    mean_x: float
+    mean_y: float
+    mean_z: float
+    reference_y: float  # the SI that the layout's gains start from
+    speed_across: float
+    speed_up: float
+    drift_scale: float  # of the layout's process noise
+    usual_evidence: float
+    clicked: bool
+    locked: bool
+    unseen_s: float
+    clearance_mm: float  # how far off the nearest look-alike was
+    close_only_s: float  # since more than the close window was searched
+
+    # This frame.
+    elapsed_s: float
+    turn_deg: float
+    right_x: float  # the direction in which columns grow
+    right_z: float
+    on_panel: int
+    matched: int
+    step_across: float  # the best shared step
+    step_up: float
+    near: bool  # it is ordinary motion, not a jump
+    evidence: float  # its log-likelihood ratio
+    lead: float  # and by how much that beats any other step's
+    rival_mm: float
+    chi_square: float  # the markers' mean
+    found: bool
+
+
+class Workspace(KernelState):
+    maps: Annotated[Cells, 4, MAP_CELLS]
+    fit_rows: Annotated[Cells, FIT_ROWS * FIT_PIXELS]
+    fit_system: Annotated[Floats, 12, 12]
 
 
 class Layout(NamedTuple):
@@ -67,42 +149,16 @@ class Layout(NamedTuple):
     """The measurements' covariance, bordered by the innovations; see `gate`."""
 
 
-class State(NamedTuple):
-    target: Records
-    """One TARGET."""
-    tracks: Records
-    axes: Floats
-    """(markers, 4, 3): the covariance of each centre-to-end vector in room axes, then the vector."""
-    layout: Layout
-    blobs: Records
-    maps: Cells
-    fit_rows: Cells
-    fit_system: Floats
-
-
-def new_state(plan: Plan) -> State:
-    count = len(plan.markers)
-    tracks, terms = np.zeros(count, TRACK), PER_MARKER * count
-    tracks["plan_x"], tracks["plan_y"], tracks["plan_z"] = plan.positions_mm.T
+def new_tracks(plan: Plan) -> Many[Track]:
+    tracks = many(Track, len(plan.markers))
     for track, marker in zip(tracks, plan.markers, strict=True):
-        track.radius_mm, track.half_axis_mm, track.cell_mm = (
-            marker.diameter_mm / 2,
-            half_axis_mm(marker),
-            cell_mm(marker, count),
-        )
-        track.flexible = marker.shape == "coil"
-        # The share of the primary beam that it stops. A coil is mostly air.
-        track.opacity = 0.95 * (1 - math.exp(-marker.diameter_mm * (1.5 if track.flexible else 3.0)))
-    layout = Layout(
-        np.zeros(terms), np.zeros((terms, terms)), np.zeros((2 * count, terms)), np.zeros((2 * count + 1,) * 2)
-    )
-    return State(
-        target=np.zeros(1, TARGET),
-        tracks=tracks,
-        axes=np.zeros((count, 4, 3)),
-        layout=layout,
-        blobs=np.zeros((count, ALL_BLOBS), BLOB),
-        maps=np.zeros((4, MAP_CELLS), np.float32),
-        fit_rows=np.zeros(FIT_ROWS * FIT_PIXELS, np.float32),
-        fit_system=np.zeros((12, 12)),
-    )
+        track.plan_x, track.plan_y, track.plan_z = marker.position_mm
+        track.radius_mm, track.half_axis_mm = marker.diameter_mm / 2, half_axis_mm(marker)
+        track.cell_mm, track.flexible = cell_mm(marker, len(tracks)), marker.shape == "coil"
+        track.opacity = 0.95 * (1 - math.exp(-marker.diameter_mm * (1.5 if track.flexible else 3.0)))  # a coil is airy
+    return tracks
+
+
+def new_layout(count: int) -> Layout:
+    terms, rows = PER_MARKER * count, 2 * count
+    return Layout(np.zeros(terms), np.zeros((terms, terms)), np.zeros((rows, terms)), np.zeros((rows + 1, rows + 1)))

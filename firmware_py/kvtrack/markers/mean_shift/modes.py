@@ -11,19 +11,9 @@ from numpy.typing import NDArray
 
 from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
+from kvtrack.kernel_state import KernelState, Many
 
 Patch = NDArray[np.float32]
-Modes = NDArray[np.void]
-
-MODE = np.dtype(
-    [
-        ("column", np.float64),
-        ("row", np.float64),
-        ("similarity", np.float64),  # normalised correlation with the marker's kernel
-        ("significance", np.float64),  # that correlation's t statistic
-        ("intensity", np.float64),  # the fitted kernel's height
-    ]
-)
 
 MAX_STEPS = 40
 CONVERGED_CELLS = 0.01
@@ -33,6 +23,17 @@ REACH_SIGMAS = 3.0
 SIGMA_PER_HALF_SIZE = 1 / math.sqrt(3)
 SURROUND_CELLS = 2.5
 NUDGE_CELLS = 0.3
+
+
+class Mode(KernelState):
+    column: float
+    row: float
+    similarity: float  # normalised correlation with the marker's kernel
+    significance: float  # that correlation's t statistic
+    intensity: float  # the fitted kernel's height
+
+
+Modes = Many[Mode]
 
 
 class Outline(NamedTuple):
@@ -113,7 +114,7 @@ def _match(patch: Patch, column: float, row: float, outline: Outline, window: Ou
 def _is_known(modes: Modes, count: int, column: float, row: float) -> bool:
     known = False
     for k in range(count):
-        known |= (modes[k]["column"] - column) ** 2 + (modes[k]["row"] - row) ** 2 < SAME_MODE_CELLS**2
+        known |= (modes[k].column - column) ** 2 + (modes[k].row - row) ** 2 < SAME_MODE_CELLS**2
     return known
 
 
@@ -130,8 +131,8 @@ def seek_modes(patch: Patch, starts: Floats, outline: Outline, scale: float, cei
                 break
         if not _is_known(modes, count, column, row):
             mode = modes[count]
-            mode["column"], mode["row"] = column, row
-            mode["similarity"], mode["significance"], mode["intensity"] = _match(patch, column, row, outline, outline)
+            mode.column, mode.row = column, row
+            mode.similarity, mode.significance, mode.intensity = _match(patch, column, row, outline, outline)
             count += 1
     return count
 

@@ -36,14 +36,14 @@ def best_mode(modes: Modes, prediction: Prediction, others: Floats, weights: Wei
     """The index and score of the best of `modes`, or (−1, 0). `others` are the other markers' pixels, or NaN."""
     best, best_score = -1, 0.0
     for index in range(len(modes)):
-        column, row = modes[index]["column"], modes[index]["row"]
+        column, row = modes[index].column, modes[index].row
         nearest = prediction.apart
         for other in range(len(others)):
             distance = math.hypot(others[other, 0] - column, others[other, 1] - row)
             if distance < nearest:
                 nearest = distance
         score = (
-            weights.similarity * modes[index]["similarity"]
+            weights.similarity * modes[index].similarity
             + weights.u * math.exp(-0.5 * ((column - prediction.column) / prediction.sigma_columns) ** 2)
             + weights.v * math.exp(-0.5 * ((row - prediction.row) / prediction.sigma_rows) ** 2)
             + weights.distance * nearest / prediction.apart

@@ -6,10 +6,11 @@ import numpy as np
 
 from kvtrack.frame import Frame
 from kvtrack.geometry import Floats
+from kvtrack.kernel_state import many
 from kvtrack.markers.flatten import flattened, region_around
 from kvtrack.markers.mean_shift.modes import (
-    MODE,
     SURROUND_CELLS,
+    Mode,
     Modes,
     Outline,
     clutter_share,
@@ -65,24 +66,24 @@ class MarkerSearch:
         draw_starts(self._patch, half_window, np.sort(random.random(self._settings.samples)), starts)
         return self._seek(starts, self._settings.kernel_scale_close)
 
-    def is_clear(self, mode: np.void) -> bool:
+    def is_clear(self, mode: Mode) -> bool:
         """Whether a mode of the last search stands well above the noise and passes the clutter test."""
         settings, (column, row) = self._settings, self._cell_of(mode)
         half_window = settings.clutter_window_mm / 2 * self._cells_per_mm
-        share = clutter_share(self._patch, column, row, half_window, mode["intensity"], settings.clutter_intensity)
-        return bool(share <= settings.clutter_share and mode["significance"] >= CLEAR_SIGNIFICANCE)
+        share = clutter_share(self._patch, column, row, half_window, mode.intensity, settings.clutter_intensity)
+        return bool(share <= settings.clutter_share and mode.significance >= CLEAR_SIGNIFICANCE)
 
-    def learn(self, mode: np.void, reliable: bool) -> float:
+    def learn(self, mode: Mode, reliable: bool) -> float:
         """Takes a mode of the last search as the marker. Returns the factor by which `intensity` changed."""
-        (column, row), seen = self._cell_of(mode), float(mode["intensity"])
+        (column, row), seen = self._cell_of(mode), float(mode.intensity)
         if reliable:
             self.outline = outline_from_moments(self._patch, column, row, self.outline, seen, self._longest)
-        elif mode["significance"] >= CLEAR_SIGNIFICANCE:
+        elif mode.significance >= CLEAR_SIGNIFICANCE:
             # The paper holds the kernel still here, but a rod turns far during a long crossing.
             self.outline = nudge_outline(self._patch, column, row, self.outline, self._longest)
         before = seen if math.isinf(self.intensity) else self.intensity
         self.intensity = before + INTENSITY_GAIN * (seen - before)
-        self.significance = float(mode["significance"])
+        self.significance = float(mode.significance)
         return self.intensity / before
 
     def _cut(self, frame: Frame, pixel: Floats) -> Floats:
@@ -97,11 +98,11 @@ class MarkerSearch:
         return cell
 
     def _seek(self, starts: Floats, scale: float) -> Modes:
-        modes = np.zeros(len(starts), MODE)
+        modes = many(Mode, len(starts))
         modes = modes[: seek_modes(self._patch, starts, self.outline, scale, self.intensity, modes)]
         modes["column"] = self._origin[0] + modes["column"] * self._binning
         modes["row"] = self._origin[1] + modes["row"] * self._binning
         return modes
 
-    def _cell_of(self, mode: np.void) -> tuple[float, float]:
-        return (mode["column"] - self._origin[0]) / self._binning, (mode["row"] - self._origin[1]) / self._binning
+    def _cell_of(self, mode: Mode) -> tuple[float, float]:
+        return (mode.column - self._origin[0]) / self._binning, (mode.row - self._origin[1]) / self._binning

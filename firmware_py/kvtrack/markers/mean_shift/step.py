@@ -2,13 +2,15 @@
 
 import math
 from statistics import median
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kvtrack.frame import Frame
 from kvtrack.geometry import Floats
-from kvtrack.markers.mean_shift.modes import MODE, Modes
+from kvtrack.kernel_state import many
+from kvtrack.markers.mean_shift.modes import Mode, Modes
 from kvtrack.markers.mean_shift.score import Prediction, Weights, best_mode
 from kvtrack.markers.mean_shift.search import CLEAR_SIGNIFICANCE, MarkerSearch
 from kvtrack.markers.mean_shift.settings import MeanShiftSettings
@@ -37,7 +39,7 @@ class Step:
         self.scores = np.full(len(layout), np.nan)
         self.reliable = np.zeros(len(layout), bool)
         """Seen clearly, with no other marker and little clutter nearby."""
-        self.chosen = np.zeros(len(layout), MODE)
+        self.chosen = many(Mode, len(layout))
         self.hypotheses: dict[int, Modes] = {}
 
     @property
@@ -91,12 +93,13 @@ class Step:
         modes = self._credible(marker, self.searches[marker].follow(self._frame, start))
         if len(modes) and self.searches[marker].is_clear(modes[0]):
             self.hypotheses[marker], self.reliable[marker] = modes, True
-            self.pixels[marker] = modes[0]["column"], modes[0]["row"]
+            self.pixels[marker] = modes[0].column, modes[0].row
 
     def _credible(self, marker: int, modes: Modes) -> Modes:
         usual = self.searches[marker].intensity
         least = max(LEAST_INTENSITY, 0 if math.isinf(usual) else self._settings.min_intensity_share * usual)
-        return modes[(modes["significance"] >= self._settings.min_significance) & (modes["intensity"] >= least)]
+        credible = (modes["significance"] >= self._settings.min_significance) & (modes["intensity"] >= least)
+        return cast(Modes, np.asarray(modes)[credible])
 
     def _offsets(self, marker: int) -> Floats:
         """From the layout, of the other reliable markers; failing those, of the others that have been placed."""
@@ -120,7 +123,7 @@ class Step:
         )
         if index >= 0:
             self.chosen[marker], self.scores[marker] = modes[index], score
-            self.pixels[marker] = modes[index]["column"], modes[index]["row"]
+            self.pixels[marker] = modes[index].column, modes[index].row
 
     def _drop_strays(self) -> None:
         """Leaves out, worst first, the markers that are not where the rest put them. Of two that disagree, both."""

@@ -4,10 +4,11 @@ import numpy as np
 
 from kvtrack.frame import Frame, Sightings
 from kvtrack.geometry import Floats, Vector, from_pixel, project, to_pixel
+from kvtrack.kernel_state import new
 from kvtrack.markers.confirmation import GIVE_UP_DEG, SECOND_OPINION_DEG, LayoutCheck
 from kvtrack.markers.lock_on import Lock, lock_on, warm_up_lock_on
 from kvtrack.markers.mean_shift.identity import Identity, coincide, identify
-from kvtrack.markers.mean_shift.modes import MODE, Modes
+from kvtrack.markers.mean_shift.modes import Mode, Modes
 from kvtrack.markers.mean_shift.propagation import Propagation, with_gaps_filled
 from kvtrack.markers.mean_shift.search import MarkerSearch
 from kvtrack.markers.mean_shift.settings import MeanShiftSettings
@@ -62,7 +63,8 @@ class MeanShiftTracker:
         LayoutCheck(self._plan).update(frame.exposure.view, np.zeros((len(self._plan.markers), 2)))
         search = MarkerSearch(self._plan.markers[0], self._settings, frame, np.zeros(2))
         Step(frame, layout, self._settings).run({0: search}, 0 * layout, np.ones(1, bool), random)
-        mode = np.array([(32.0, 32.0, 1.0, 100.0, 100.0)], MODE)[0]
+        mode = new(Mode)
+        mode.column, mode.row, mode.significance, mode.intensity = 32.0, 32.0, 100.0, 100.0
         search.is_clear(mode)
         search.learn(mode, reliable=True)
         search.learn(mode, reliable=False)
