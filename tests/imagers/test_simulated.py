@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from kvtrack.errors import InputError
+from kvtrack.frame import Breathing
+from kvtrack.safety.result import Hold
 from kvtrack.settings import load
 from kvtrack_drivers.imagers import simulated
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
@@ -23,11 +25,13 @@ def play(monkeypatch):
 
     monkeypatch.setattr(simulated, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
-    def run(busy_s=0.0, **keys):
+    def run(busy_s=0.0, verdict=None, **keys):
         imager, got = SimulatedSettings(machine="varian-obi", columns=16, rows=16, **keys).build(), []
 
         def deliver(arrival):
-            got.append((arrival.arrived_s - imager.started_s, arrival.frame))
+            got.append((arrival.arrived_s - imager.started_s, arrival[0]))
+            if verdict:
+                imager.follow(SimpleNamespace(**{"hold": Hold.NONE, "image_wanted": False} | verdict(got[-1][0])))
             wait(busy_s)
 
         imager.run(deliver, SimpleNamespace(wait=wait))
@@ -76,6 +80,36 @@ def test_frames_lag_more_and_more_and_then_catch_up(play):
     assert delays(got)[~lagging] == pytest.approx(np.zeros(20), abs=1e-9)
 
 
+def test_frames_can_be_late_by_a_constant_time_that_they_do_not_declare(play):
+    got = play(arcs=[{"duration_s": 1}], faults=[{"kind": "frames-late"}], delay_ms=200, delay_reported=True)
+    assert delays(got) == pytest.approx([1.2] * 10)
+    assert {frame.exposure.delay_s for _, frame in got} == {0.2}
+
+
+def test_a_hold_stops_the_mv_frames_and_the_gantry_but_not_the_kv_frames(play):
+    arc = {"duration_s": 3, "rate_hz": 2, "portal_hz": 2, "stops_on_hold": True}
+    got = play(arcs=[arc], verdict=lambda at_s: {"hold": Hold.OUTSIDE_GATE} if 0.9 < at_s < 1.9 else {})
+    kv, mv = ([frame.exposure for _, frame in got if frame.exposure.source == source] for source in ("kv", "mv"))
+    assert [exposure.time_s for exposure in mv] == pytest.approx([0.04, 0.54, 2.04, 2.54])
+    assert [exposure.view.angle_deg for exposure in kv] == pytest.approx([0, 3, 6, 6, 6, 9])
+
+
+def test_a_setup_pair_needs_no_permit_and_leaves_the_gantry_parked(play):
+    got = play(arcs=[{"setup_pair": True, "start_deg": 20}, {"duration_s": 0.1, "portal_hz": 20}])
+    views = [(frame.exposure.source, frame.exposure.view.angle_deg) for _, frame in got]
+    assert views == [("kv", 20), ("mv", 110), ("kv", 20)]
+
+
+@pytest.mark.parametrize(("on_demand", "expected_s"), [(False, [0, 3, 6]), (True, [0, 3, 4.25, 4.75, 7.75])])
+def test_triggered_frames_come_at_their_interval_or_when_wanted_among_the_breathing_samples(
+    play, on_demand, expected_s
+):
+    arc = {"duration_s": 8, "kv_interval_s": 3, "on_demand": on_demand}
+    got = play(arcs=[arc], breathing_signal={}, verdict=lambda at_s: {"image_wanted": 4.1 < at_s < 4.9})
+    assert stamps([pair for pair in got if not isinstance(pair[1], Breathing)]) == pytest.approx(expected_s)
+    assert sum(isinstance(measurement, Breathing) for _, measurement in got) == 200
+
+
 def test_on_the_real_clock_frames_are_never_early_and_the_end_is_silence():
     settings = SimulatedSettings(arcs=[{"duration_s": 1}], speed=10, lag=0, motion="breathing")
     imager = settings.build()
@@ -109,6 +143,9 @@ def test_the_plan_is_found_beside_the_site_file(tmp_path):
     [
         ("sdd_mm: 1500", "sdd_mm of elekta-xvi is 1536"),
         ("{machine: varian-obi, arcs: [{rate_hz: 16}]}", "rate_hz of varian-obi is at most 15"),
+        ("arcs: [{rate_hz: 5, kv_interval_s: 3}]", "not both"),
+        ("arcs: [{on_demand: true}]", "needs kv_interval_s"),
+        ("arcs: [{setup_pair: true, speed_deg_s: 3}]", "takes only start_deg"),
         ("rows: 600", "only 512 columns and 512 rows"),
         ("motion: {kind: breathing, period: 3}", "period: unknown key"),
         ("faults: [{kind: fire}]", "faults > entry 1 > kind"),

@@ -43,7 +43,18 @@ def test_the_scene_file_that_is_written_gives_the_same_scan_again(tmp_path, name
     again, truth_again = simulate(tmp_path / "again", tmp_path / "first" / "scene.yaml")
     assert truth == truth_again
     assert np.array_equal(first[-1].pixels, again[-1].pixels)
-    assert load(Plan, tmp_path / "again" / "plan.yaml") == EXAMPLES[name].plan
+    plan = load(Plan, tmp_path / "again" / "plan.yaml")
+    assert (plan.markers, plan.gate) == (EXAMPLES[name].plan.markers, EXAMPLES[name].plan.gate)
+
+
+def test_a_triggered_scan_declares_its_interval_and_its_signal_shares_the_frames_clock(tmp_path):
+    frames, _ = simulate(tmp_path, "breathing-signal", "--duration-s", 2, "--rate-hz", 1, "--kv-interval-s", 1.5)
+    times_s = np.array([frame.exposure.time_s for frame in frames])
+    assert times_s - times_s[0] == pytest.approx([0, 1, 12, 13.5])
+    assert load(Plan, tmp_path / "plan.yaml").imaging.kv_interval_s == 1.5
+    signal = np.genfromtxt(tmp_path / "breathing.csv", delimiter=",", names=True)
+    assert signal["time_s"][[0, -1]] - times_s[0] == pytest.approx([0, 14], abs=0.04)
+    assert np.ptp(signal["breathing"]) == pytest.approx(1, abs=0.4)
 
 
 def test_faults_and_a_trace_reach_the_files(tmp_path):
@@ -64,6 +75,8 @@ def test_faults_and_a_trace_reach_the_files(tmp_path):
         (["--fault", "blank"], "expected KIND:AT_S:DURATION_S"),
         (["--fault", "unreadable:1:1"], "cannot be written to files"),
         (["--fault", "frames-stopped:0:60"], "leaves no frame"),
+        (["--portal-hz", 4], "only for varian-truebeam"),
+        (["--breathing"], "only for varian-truebeam"),
         (["--trace", "nowhere.txt"], "No such file"),
     ],
 )

@@ -3,7 +3,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from kvtrack.errors import InputError
+from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
+from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import Injection, SceneSettings
 
@@ -148,3 +150,84 @@ def test_lost_frames_name_their_fault(kind, fault):
 def test_a_fault_of_a_marker_that_the_plan_lacks_is_refused():
     with pytest.raises(InputError, match="only 3 markers"):
         small(faults=[{"kind": "marker-gone", "marker": 4}])
+
+
+def test_a_six_axis_correction_turns_the_patient_about_the_isocentre_and_then_shifts():
+    scene = small(machine="varian-truebeam", setup_error_mm=(5, -3, 2))
+    scene.move_couch(1, (-4, 3, 1), turn_deg=(2, -1, 3))
+    turn = Rotation.from_euler("xyz", (2, -1, 3), degrees=True)
+    before, after = scene.posture(0), scene.posture(1)
+    assert after.markers_mm == pytest.approx(turn.apply(before.markers_mm) + np.array([-4, 3, 1]))
+    assert after.displacement_mm == pytest.approx((after.markers_mm - scene.plan.positions_mm).mean(axis=0))
+    assert after.rotation_deg == pytest.approx((2, -1, 3))
+    assert scene.render(1, 0).exposure.couch == ((-4, 3, 1), (2, -1, 3))
+
+
+def test_at_a_planned_couch_angle_the_position_is_measured_from_the_turned_plan():
+    marker = {"position_mm": (20, 0, 0), "shape": "sphere", "diameter_mm": 2}
+    moves = [{"at_s": 2, "turn_deg": (0, 0, 90)}, {"at_s": 1, "shift_mm": (1, 0, 0)}]
+    settings = SceneSettings(motion="static", setup_error_mm=(2, 0, 0), couch_moves=moves)
+    posture = Scene(settings, Plan(markers=[marker], couch_angles_deg=(0, 90))).posture(2)
+    assert posture.markers_mm[0] == pytest.approx((0, 23, 0))
+    assert posture.displacement_mm == pytest.approx((0, 3, 0))
+    assert posture.rotation_deg == pytest.approx((0, 0, 0))
+    assert posture.body.shapes_mm2[0, 0, 0] > 100 * posture.body.shapes_mm2[0, 1, 1]
+
+
+@pytest.mark.parametrize(("kind", "after_a_second_mm", "in_the_end_mm"), [("slide", 4, 8), ("far-slide", 40, 40)])
+def test_a_slide_follows_the_kv_beam_of_its_first_moment(kind, after_a_second_mm, in_the_end_mm):
+    scene = SimulatedSettings(motion="static", faults=[{"kind": kind, "at_s": 15}]).scene()
+    assert scene.displacement_mm(16) == pytest.approx((after_a_second_mm, 0, 0))
+    assert scene.displacement_mm(30) == pytest.approx((in_the_end_mm, 0, 0))
+
+
+def test_a_marker_creeps():
+    scene = small(faults=[{"kind": "marker-creeping", "marker": 2, "offset_mm": (0, 6, 0)}])
+    assert [scene.posture(time_s).markers_mm[1, 1] for time_s in (0, 15, 99)] == pytest.approx([1, 4, 7])
+
+
+def test_old_pictures_are_sent_again_in_turn_or_with_a_count_of_noise():
+    def pictures(kind):
+        scene = small(faults=[{"kind": kind, "at_s": 2}])
+        return np.array([scene.render(time_s, 6 * time_s).pixels for time_s in range(5)])
+
+    resent, noisy = pictures("resent"), pictures("resent-noisy")
+    assert np.array_equal(resent[2:], resent[[0, 1, 0]])
+    assert set(np.unique(noisy[2:] - noisy[1])) == {-1, 0, 1}
+    assert not np.array_equal(noisy[2], noisy[3])
+
+
+def test_burnt_in_shadows_and_a_hot_patch_stay_on_their_pixels():
+    def gain(kind):
+        scene = small(faults=[{"kind": kind}], exposure=0.5)
+        scene.render(0, 0)
+        return scene.render(1, 90).pixels / small(exposure=0.5).render(1, 90).pixels
+
+    spots = np.rint(63.5 + small().sightings(0, 0).uv_mm * (1, -1) / 0.8).astype(int)
+    assert gain("burnt-in")[spots[:, 1], spots[:, 0]] == pytest.approx(0.83, abs=0.08)
+    hot = np.argwhere(gain("hot-patch") > 10)
+    assert len(hot) == 6
+    assert np.abs(hot - spots[0, ::-1]).max() < 8
+
+
+def test_a_late_angle_is_the_one_of_a_second_before():
+    scene = small(faults=[{"kind": "angle-late"}])
+    assert [scene.render(time_s, 6 * time_s).exposure.view.angle_deg for time_s in (2, 2.2)][1] == pytest.approx(7.2)
+
+
+def test_the_breathing_signal_follows_the_breaths_late_and_misses_the_drift():
+    scene = small(motion={"kind": "breathing", "drift_mm": 5}, breathing_signal={"lag_s": 0.3, "per_mm": -2})
+    times_s = np.arange(1, 60, 0.2)
+    signal = np.array([scene.breathing(time_s).value for time_s in times_s])
+    off_mm = signal / 2 - path_mm(times_s - 0.3, kind="breathing", drift_mm=0)[:, 1]
+    assert (off_mm.mean(), off_mm.std()) == pytest.approx((0, 0.15), abs=0.03)
+
+
+def test_faults_of_the_breathing_sensor():
+    def samples(*faults):
+        scene = small(motion="breathing", faults=[{"kind": kind, "at_s": 1} for kind in faults])
+        return [sample and sample.value for sample in map(scene.breathing, (1, 2, 3))]
+
+    assert samples("breathing-stuck") == [samples()[0]] * 3
+    assert np.subtract(samples("breathing-slipped"), samples()) == pytest.approx(0.8)
+    assert samples("breathing-silent") == [None] * 3

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from kvtrack.plan import Plan
-from kvtrack.settings import LocalPath, Number, load
+from kvtrack.settings import LocalPath, Number, Switch, load
 from kvtrack_drivers.imagers.settings import ImagerSettings
+from kvtrack_drivers.simulator.arcs import kv_angle_at
+from kvtrack_drivers.simulator.fault_settings import SLIDES, Injection
 from kvtrack_drivers.simulator.settings import MAX_EVENTS, Arc, SceneSettings, three_seeds
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ class SimulatedSettings(SceneSettings, ImagerSettings):
     """How many times faster than the host's clock the scene runs."""
     delay_ms: Annotated[Number, Field(ge=0, le=10_000)] = 0.0
     """From a frame's exposure to its arrival, in the scene's time."""
+    delay_reported: Switch = False
+    """Whether the frames declare that delay, as they do at a site that has measured it."""
 
     @model_validator(mode="after")
     def _rates_suit_the_machine(self) -> Self:
@@ -37,11 +41,18 @@ class SimulatedSettings(SceneSettings, ImagerSettings):
     def true_plan(self) -> Plan:
         return load(Plan, self.plan) if self.plan else three_seeds()
 
-    def scene(self) -> "Scene":
+    def scene(self, plan: Plan | None = None) -> "Scene":
         """The scene that the driver plays. A frame's `time_s` is this scene's time."""
         from kvtrack_drivers.simulator.scene import Scene
 
-        return Scene(self, self.true_plan())
+        scene = Scene(self, plan or self.true_plan())
+        scene.faults = [self._aimed(fault) for fault in self.faults]
+        return scene
+
+    def _aimed(self, fault: Injection) -> Injection:
+        if fault.kind in SLIDES and fault.kv_angle_deg is None:
+            return fault.model_copy(update={"kv_angle_deg": kv_angle_at(self.arcs, fault.at_s)})
+        return fault
 
     def build(self) -> "SimulatedImager":
         from kvtrack_drivers.imagers.simulated import SimulatedImager

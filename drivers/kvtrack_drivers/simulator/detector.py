@@ -3,13 +3,13 @@
 import math
 import struct
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 
-from kvtrack.frame import Counts
+from kvtrack.frame import Beam, Counts
 from kvtrack.geometry import Panel, centred_panel
 from kvtrack.jit import kernel
-from kvtrack_drivers.simulator.anatomy import TISSUE
 from kvtrack_drivers.simulator.body_shadow import Image
 from kvtrack_drivers.simulator.machines import FULL_SCALE
 from kvtrack_drivers.simulator.settings import SceneSettings
@@ -17,61 +17,53 @@ from kvtrack_drivers.simulator.settings import SceneSettings
 AIR_COUNTS = 56_000.0
 DARK_COUNTS = 20.0
 READ_NOISE_COUNTS = 3.0
-PHOTONS_PER_COUNT_MM2 = 3.0
-MV_REFERENCE_COUNTS = AIR_COUNTS * math.exp(-250 * TISSUE)
-MV_BAND_MM = 19.0
-MV_BAND_DEPTH = 0.15
+PHOTONS_PER_COUNT_MM2: dict[Beam, float] = {"kv": 3.0, "mv": 120.0}
 LAG_LASTS_S = 1.0
 BACKLASH = 0.15  # of the flex
 NOISE_POOL = 1 << 16
 
 
+class _Picture(NamedTuple):
+    signal: Image
+    time_s: float
+
+
 class Detector:
-    def __init__(self, settings: SceneSettings, rng: np.random.Generator) -> None:
-        machine = settings.preset
+    def __init__(self, settings: SceneSettings, source: Beam, rng: np.random.Generator) -> None:
         self._settings = settings
-        self.shape = rows, columns = settings.rows or machine.rows, settings.columns or machine.columns
-        offset_mm = machine.half_fan_offset_mm if settings.fan == "half" else 0.0
-        whole = centred_panel(machine.columns, machine.rows, machine.pitch_mm, offset_mm)
-        left = min(max(round(whole.isocentre_column - (columns - 1) / 2), 0), machine.columns - columns)
-        top = (machine.rows - rows) // 2
-        self.nominal_panel = Panel(whole.pitch_mm, whole.isocentre_column - left, whole.isocentre_row - top)
+        self.shape, self.nominal_panel = rendered_part(settings, source)
+        columns = self.shape[1]
+        self._counts_per_photon = 1 / (PHOTONS_PER_COUNT_MM2[source] * self.nominal_panel.pitch_mm**2)
         self._flex_phases = rng.uniform(0, math.tau, 3).tolist()
         self._noise = rng.standard_normal(NOISE_POOL + columns, np.float32)
         self._dead = self._dead_places(rng)
-        self._signal = np.zeros(self.shape, np.float32)
-        self._exposed_s = -math.inf
+        self._last, self._before_last = (_Picture(np.zeros(self.shape, np.float32), -math.inf) for _ in range(2))
 
-    def panel(self, kv_angle_deg: float, clockwise: bool) -> Panel:
+    def panel(self, angle_deg: float, clockwise: bool) -> Panel:
         """The grid as it really lies: the arms sag with the angle, and lag with the direction of turn."""
         pitch_mm, column, row = self.nominal_panel
-        angle, (first, second, third) = math.radians(kv_angle_deg), self._flex_phases
+        angle, (first, second, third) = math.radians(angle_deg), self._flex_phases
         along_u = math.sin(angle + first) + 0.25 * math.sin(2 * angle + second) + (BACKLASH if clockwise else -BACKLASH)
         along_v = 0.6 * math.sin(angle + third)
         pixels = self._settings.flex_mm / pitch_mm
         return Panel(pitch_mm, column + pixels * along_u, row - pixels * along_v)
 
-    def expose(self, beam: Image, scatter_counts: float, time_s: float, mv_on: bool) -> None:
-        """Takes in the primary beam and the scatter, over what is left of the frame before."""
-        background = np.full(self.shape[0], scatter_counts, np.float32)
-        if mv_on:
-            # The linac's pulses beat against the row-by-row read-out.
-            cycles = np.arange(self.shape[0]) * self.nominal_panel.pitch_mm / MV_BAND_MM + self._key(time_s) / 1000
-            bands = 1 + MV_BAND_DEPTH * np.tanh(3 * np.sin(math.tau * cycles))
-            background += self._settings.mv_scatter * MV_REFERENCE_COUNTS * bands
-        lag = self._settings.lag if 0 < time_s - self._exposed_s < LAG_LASTS_S else 0.0
-        _integrate(self._signal, beam, background, lag)
-        self._exposed_s = time_s
+    def expose(self, beam: Image, time_s: float) -> None:
+        """Takes in the beam, over what is left of the frame before."""
+        lag = self._settings.lag if 0 < time_s - self._last.time_s < LAG_LASTS_S else 0.0
+        self._last, self._before_last = _Picture(self._before_last.signal, time_s), self._last
+        _integrate(self._last.signal, self._before_last.signal, beam, lag)
 
-    def read(self) -> Counts:
-        """The last exposure, with the same noise however often it is read."""
+    def read(self, before_last: bool = False) -> Counts:
+        """An exposure has the same noise however often it is read."""
+        signal, time_s = self._before_last if before_last else self._last
         pixels = np.empty(self.shape, np.int32)
-        counts_per_photon = 1 / (PHOTONS_PER_COUNT_MM2 * self.nominal_panel.pitch_mm**2)
-        _digitise(pixels, self._signal, self._noise, self._key(self._exposed_s), counts_per_photon)
+        _digitise(pixels, signal, self._noise, self.key(time_s), self._counts_per_photon)
         pixels.reshape(-1)[self._dead] = 0
         return pixels
 
-    def _key(self, time_s: float) -> int:
+    def key(self, time_s: float) -> int:
+        """Seeds whatever is random in the frame of that moment."""
         return zlib.crc32(struct.pack("<d", time_s), self._settings.seed)
 
     def _dead_places(self, rng: np.random.Generator) -> np.ndarray:
@@ -83,13 +75,28 @@ class Detector:
         return np.flatnonzero(dead)
 
 
+def rendered_part(settings: SceneSettings, source: Beam) -> tuple[tuple[int, int], Panel]:
+    """Its (rows, columns) and its grid. Both panels are cropped to the same size in millimetres."""
+    machine = settings.preset
+    panel = machine.portal if source == "mv" else machine
+    rows, columns = (
+        min(round(kept * machine.pitch_mm / panel.pitch_mm), whole) if kept else whole
+        for kept, whole in ((settings.rows, panel.rows), (settings.columns, panel.columns))
+    )
+    offset_mm = machine.half_fan_offset_mm if settings.fan == "half" and source == "kv" else 0.0
+    whole = centred_panel(panel.columns, panel.rows, panel.pitch_mm, offset_mm)
+    left = min(max(round(whole.isocentre_column - (columns - 1) / 2), 0), panel.columns - columns)
+    top = (panel.rows - rows) // 2
+    return (rows, columns), Panel(whole.pitch_mm, whole.isocentre_column - left, whole.isocentre_row - top)
+
+
 @kernel
-def _integrate(signal: Image, beam: Image, background: Image, lag: float) -> None:
+def _integrate(signal: Image, before: Image, beam: Image, lag: float) -> None:
     kept, fresh = np.float32(lag), np.float32(1 - lag)
     for r in range(signal.shape[0]):
-        line, primary, scatter = signal[r], beam[r], background[r]
+        line, old, new = signal[r], before[r], beam[r]
         for c in range(line.size):
-            line[c] = kept * min(line[c], np.float32(FULL_SCALE)) + fresh * (primary[c] + scatter)
+            line[c] = kept * min(old[c], np.float32(FULL_SCALE)) + fresh * new[c]
 
 
 @kernel

@@ -24,6 +24,9 @@ _COILS = Plan(
 _BALL = Plan(markers=[Marker(position_mm=(0.0, 0.0, 0.0), shape="sphere", diameter_mm=4.0)])
 _ONE_TURN = {"arcs": [{"speed_deg_s": 6.0, "duration_s": 60.0}]}
 _PATIENT = _ONE_TURN | {"plan_error_mm": 0.3, "setup_error_mm": [0.8, -0.6, 0.5]}
+_CBCT = {"speed_deg_s": 6.0, "rate_hz": 5.0, "duration_s": 35.0, "pause_s": 10.0}
+_TRUEBEAM = _PATIENT | {"machine": "varian-truebeam", "columns": 512, "rows": 512}
+_TRIGGERED = {"arcs": [_CBCT, {"speed_deg_s": -3.0, "kv_interval_s": 3.0, "mv_on": True}]}
 
 EXAMPLES = {
     "prostate": Example(
@@ -35,6 +38,21 @@ EXAMPLES = {
         _gated(_COILS, 5),
     ),
     "breath-hold": Example(_PATIENT | {"body": "abdomen", "motion": "breath-hold"}, _gated(three_seeds(), 4)),
+    "portal": Example(
+        _TRUEBEAM
+        | {
+            "arcs": [_CBCT, {"speed_deg_s": -2.0, "rate_hz": 5.0, "portal_hz": 4.0, "duration_s": 30.0}],
+            "faults": [{"kind": "slide", "at_s": 60.0}],
+        },
+        three_seeds(),
+    ),
+    "triggered": Example(
+        _TRUEBEAM | _TRIGGERED | {"motion": {"kind": "prostate", "excursion_at_s": 75.0}}, three_seeds()
+    ),
+    "breathing-signal": Example(
+        _TRUEBEAM | _TRIGGERED | {"body": "abdomen", "motion": "breathing", "breathing_signal": {}},
+        _gated(three_seeds(), 5),
+    ),
     "ball": Example(
         {"body": "air", "motion": "static", "flex_mm": 0.8, "arcs": [{"speed_deg_s": 6.0}, {"speed_deg_s": -6.0}]},
         _BALL,

@@ -20,6 +20,8 @@ from kvtrack_drivers.tables.trace_file import read_trace
 
 Pose = Callable[[float], Floats]
 """Time to (lr, si, ap in mm, then rotations about them in degrees)."""
+Depth = Callable[[float], float]
+"""Time to how far the patient has inhaled, in millimetres of the target's motion."""
 
 HOLD_DEPTH = 1.6  # in usual breaths
 HOLD_RAMP_S = 2.0
@@ -43,6 +45,25 @@ def build_motion(motion: TargetMotion, rng: np.random.Generator) -> Pose:
             return _prostate(motion, rng)
         case TraceFile():
             return _trace(motion)
+
+
+def build_breath_depth(motion: TargetMotion, rng: np.random.Generator) -> Depth:
+    """The breaths of `build_motion`, given a generator in the same state, without the drift."""
+    if isinstance(motion, Static | Prostate):  # the patient breathes, though the target does not follow
+        motion = Breathing()
+    inhale_mm = (0.0, -1.0, 0.0)
+    if isinstance(motion, Breathing | BreathHold):
+        motion, inhale_mm = motion.model_copy(update={"drift_mm": 0.0}), motion.inhale_mm
+    elif isinstance(motion, Sinusoid):
+        inhale_mm = motion.amplitude_mm
+    pose, axis = build_motion(motion, rng), int(np.abs(inhale_mm).argmax())
+    return lambda time_s: math.copysign(1.0, inhale_mm[axis]) * float(pose(time_s)[axis])
+
+
+def rotation_angles(turn: Floats) -> Floats:
+    """The inverse of `rotation_matrix`."""
+    about_y = -math.asin(min(max(turn[2, 0], -1.0), 1.0))
+    return np.degrees([math.atan2(turn[2, 1], turn[2, 2]), about_y, math.atan2(turn[1, 0], turn[0, 0])])
 
 
 def rotation_matrix(about_deg: Floats) -> Floats:

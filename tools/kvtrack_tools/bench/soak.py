@@ -10,7 +10,7 @@ import numpy as np
 
 from kvtrack.geometry import View, to_beam_axes
 from kvtrack.safety.result import Hold
-from kvtrack_drivers.simulator.settings import FaultKind, Injection
+from kvtrack_drivers.simulator.fault_settings import FaultKind, Injection
 from kvtrack_tools.bench.figure import Figure
 from kvtrack_tools.bench.process import memory_mb
 from kvtrack_tools.bench.workloads import FRAME_S, XVI_512, unpaced_site

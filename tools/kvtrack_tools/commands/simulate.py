@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 def command(
     out: options.Out,
     scene: Annotated[
-        str, typer.Argument(metavar="SCENE", help="prostate, liver, lung, breath-hold, ball, or a scene's YAML file.")
+        str,
+        typer.Argument(
+            metavar="SCENE",
+            help="prostate, liver, lung, breath-hold, portal, triggered, breathing-signal, ball, or a YAML file.",
+        ),
     ] = "prostate",
     machine: Annotated[
         str | None,
@@ -31,7 +35,10 @@ def command(
     duration_s: Annotated[float | None, typer.Option(help="Of each arc.")] = None,
     start_deg: Annotated[float | None, typer.Option(help="The kV source's first angle.")] = None,
     speed_deg_s: Annotated[float | None, typer.Option(help="Makes it one arc. Negative is anticlockwise.")] = None,
-    rate_hz: Annotated[float | None, typer.Option(help="Frames a second.")] = None,
+    rate_hz: Annotated[float | None, typer.Option(help="kV frames a second, in continuous imaging.")] = None,
+    kv_interval_s: Annotated[float | None, typer.Option(help="Trigger the last arc's kV frames so often.")] = None,
+    portal_hz: Annotated[float | None, typer.Option(help="MV frames a second in the last arc.")] = None,
+    breathing: Annotated[bool, typer.Option("--breathing", help="Also write an external breathing signal.")] = False,
     fault: Annotated[
         list[str] | None, typer.Option(metavar="KIND:AT_S:DURATION_S", help="Such as blank:20:1.5. Repeat for more.")
     ] = None,
@@ -52,7 +59,15 @@ def command(
     keys["motion"] = {"kind": "trace", "path": trace.absolute()} if trace else keys["motion"]
     keys["faults"] += map(_parse_fault, fault or [])
     arcs = keys["arcs"] if speed_deg_s is None else keys["arcs"][:1]
-    keys["arcs"] = [arc | _given(duration_s=duration_s, speed_deg_s=speed_deg_s, rate_hz=rate_hz) for arc in arcs]
+    keys["arcs"] = [arc | _given(duration_s=duration_s, speed_deg_s=speed_deg_s) for arc in arcs]
+    keys["arcs"][-1] |= _given(portal_hz=portal_hz)
+    if kv_interval_s is not None:
+        keys["arcs"][-1] |= {"kv_interval_s": kv_interval_s, "rate_hz": None}
+    for arc in keys["arcs"]:
+        if arc["kv_interval_s"] is None and not arc["setup_pair"]:
+            arc |= _given(rate_hz=rate_hz)
+    if breathing and keys["breathing_signal"] is None:
+        keys["breathing_signal"] = {}
     keys["arcs"][0] |= _given(start_deg=start_deg)
     settings = validate(type(base), keys, "options")
     planned = load(Plan, plan) if plan else planned
