@@ -55,6 +55,8 @@ class SiteSections(CoreSettings):
 
     mode: Mode | None = None
     imager: DriverSection | None = None
+    portal: DriverSection | None = None
+    breathing: DriverSection | None = None
     plan: LocalPath | None = None
     outputs: list[DriverSection] = Field(default_factory=list)
     record: RecordSettings | None = None

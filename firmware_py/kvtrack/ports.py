@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from threading import Event
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from kvtrack.config import Mode
-from kvtrack.frame import Frame, LostFrame
+from kvtrack.frame import Breathing, Frame, LostFrame
 from kvtrack.safety.result import Result
 
 Vendor = Literal["elekta", "varian"]
@@ -14,7 +14,8 @@ KV_MINUS_MV_DEG: dict[Vendor, float] = {"elekta": 90.0, "varian": -90.0}
 
 
 class Arrival(NamedTuple):
-    frame: Frame | LostFrame
+    frame: Frame | LostFrame | Breathing
+    """Any source may deliver any of these, and frames of either beam."""
     arrived_s: float
     """`time.monotonic()` when the frame became whole, or before. The budget runs from here."""
 
@@ -22,20 +23,30 @@ class Arrival(NamedTuple):
 Deliver = Callable[[Arrival], None]
 
 
-class FrameSource(Protocol):
-    vendor: Vendor
-    simulated: bool
-
+class Source(Protocol):
     def warm_up(self) -> None:
         """Compiles and allocates whatever the first frame would wait for. Called before `run`."""
 
     def run(self, deliver: Deliver, stop: Event) -> None:
-        """Delivers the frames taken from now on, until `stop` is set. It has a thread to itself, and may block.
+        """Delivers what is measured from now on, until `stop` is set. It has a thread to itself, and may block.
 
-        `deliver` tracks the frame before it returns. A frame that came meanwhile is dated from when it came, and is
-        dropped if a newer one has overtaken it. A delivered frame's pixels are the service's for good, so each needs a
-        new array. Trouble that may pass is delivered as a `LostFrame`, and the driver keeps trying.
+        `deliver` returns at once. A frame that is still waiting when the next of its kind comes is dropped. A delivered
+        frame's pixels are the service's for good, so each needs a new array. Trouble that may pass is delivered as a
+        `LostFrame`, and the driver keeps trying.
         """
+
+
+class FrameSource(Source, Protocol):
+    vendor: Vendor
+    simulated: bool
+
+
+@runtime_checkable
+class Follower(Protocol):
+    """A source that acts on the verdicts, for example by taking a kV frame when one is wanted."""
+
+    def follow(self, result: Result) -> None:
+        """Called on the service's loop with each result that is sent, so it must never block."""
 
 
 class Run(NamedTuple):

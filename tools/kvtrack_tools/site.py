@@ -1,12 +1,14 @@
 """A site file together with its drivers' own settings."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kvtrack.config import SiteConfig, SiteSections
 from kvtrack.errors import InputError
+from kvtrack.frame import Beam
 from kvtrack.plan import Plan
-from kvtrack.settings import load
+from kvtrack.settings import load, validate
+from kvtrack_drivers.breathing.settings import BreathingSettings
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.imagers.registry import imager_settings
 from kvtrack_drivers.imagers.settings import ImagerSettings
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 class Site(NamedTuple):
     config: SiteConfig
     imager: ImagerSettings
+    portal: ImagerSettings | None
+    breathing: BreathingSettings | None
     outputs: list[OutputSettings]
     plan: Plan | None
 
@@ -26,15 +30,23 @@ class Site(NamedTuple):
 def load_site(path: Path) -> Site:
     """Everything that the service needs, checked, with nothing opened or started."""
     config = load(SiteConfig, path)
-    section = config.imager
-    if section.get("driver") == "simulated" and config.plan:
-        section = {"plan": config.plan} | section  # the simulated patient has the plan's markers unless told otherwise
-    imager = imager_settings(section, path)
-    if config.mode == "commissioned" and (reason := imager.not_commissioned_because()):
-        raise InputError(path, reason, "mode")
+    imager = _panel(config.imager, "kv", config, path)
+    portal = None if config.portal is None else _panel(config.portal, "mv", config, path)
+    breathing = None if config.breathing is None else validate(BreathingSettings, config.breathing, path, "breathing")
+    if config.mode == "commissioned":
+        sources: list[ImagerSettings | BreathingSettings | None] = [imager, portal, breathing]
+        for source in sources:
+            if source and (reason := source.not_commissioned_because()):
+                raise InputError(path, f"for the portal, {reason}" if source is portal else reason, "mode")
     config.check_gate(config.gate, path)
     plan = config.load_plan(config.plan) if config.plan else None
-    return Site(config, imager, output_settings(config.outputs, path), plan)
+    return Site(config, imager, portal, breathing, output_settings(config.outputs, path), plan)
+
+
+def _panel(section: dict[str, Any], beam: Beam, config: SiteSections, path: Path) -> ImagerSettings:
+    if section.get("driver") == "simulated" and config.plan:
+        section = {"plan": config.plan} | section  # the simulated patient has the plan's markers unless told otherwise
+    return imager_settings(section | {"source": beam} if beam == "mv" else section, path)
 
 
 def read_folder_settings(site_file: Path) -> FolderSettings:

@@ -21,7 +21,7 @@ import structlog
 from kvtrack.belief import Belief
 from kvtrack.errors import without_patient_id
 from kvtrack.events import Interrupted
-from kvtrack.frame import Exposure, Frame, LostFrame
+from kvtrack.frame import Breathing, Exposure, Frame, LostFrame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, state_when_lost
@@ -76,6 +76,8 @@ class FrameLoop:
 
     def arrive(self, arrival: Arrival) -> None:
         frame, arrived_s = arrival
+        if isinstance(frame, Breathing):
+            return
         if isinstance(frame, Frame) and not math.isfinite(sum(frame.exposure.view, frame.exposure.time_s)):
             frame = LostFrame(Fault.MISSING_ANGLE, "the driver gave a time or geometry that is not a number")
         deadline_s = arrived_s + self._budget_s  # before the lock, which a driver's nonsense must not leave taken

@@ -17,7 +17,7 @@ from kvtrack.errors import InputError
 from kvtrack.frame import LostFrame
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Marker, Plan
-from kvtrack.ports import Arrival, FrameSource, PositionSink, Run
+from kvtrack.ports import Arrival, Follower, FrameSource, PositionSink, Run
 from kvtrack.safety.faults import Fault
 from kvtrack.service import real_time, systemd
 from kvtrack.service.commands import Commands
@@ -46,6 +46,8 @@ class Service:
         self._worker, self._recorder, self._transmitter = Worker(), Recorder(), Transmitter(run, sinks)
         self.frames = FrameLoop(self._transmitter, self._recorder, self._worker, site.timing.budget_ms / 1000)
         self.commands = Commands(site, run, self.frames, self._recorder, self._worker)
+        if isinstance(source, Follower):
+            self.frames.after_send.append(lambda: source.follow(self._transmitter.last.result))
         self.ready = asyncio.Event()
         self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._tasks: list[asyncio.Task[None]] = []
