@@ -5,6 +5,7 @@ import pytest
 
 from kvtrack.errors import InputError
 from kvtrack.events import CouchShifted
+from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack_tools.qa.criteria import NAMED
 from kvtrack_tools.qa.dynamic import dynamic_test, interruption_test
 from kvtrack_tools.qa.latency import latency_test
@@ -37,9 +38,13 @@ def write_trace(folder, motion, seconds=100):
     return folder / "trace.txt"
 
 
-def played(folder, motion, signs=(1, 1, 1), offset_mm=(0, 0, 0), seconds=50, delay_s=0.0):
+def played(folder, motion, signs=(1, 1, 1), offset_mm=(0, 0, 0), seconds=50, delay_s=0.0, order=(0, 1, 2), **arc):
     recording = Recording(folder)
-    recording.arc(seconds, lambda time_s: motion(time_s - STARTED_S) * signs + offset_mm, delay_s=delay_s).end()
+
+    def position_mm(time_s):
+        return motion(time_s - STARTED_S)[list(order)] * signs + offset_mm
+
+    recording.arc(seconds, position_mm, delay_s=delay_s, **arc).end()
     return recording
 
 
@@ -48,26 +53,70 @@ def names(findings):
     return " | ".join(check.name for check in findings.failures)
 
 
+def advice(findings):
+    assert not findings.passed
+    return list(dict.fromkeys(check.advice for check in findings.failures))
+
+
+def marked(check):
+    return [axis for axis, value in zip(("LR", "SI", "AP"), check.values, strict=True) if not check.holds(value)]
+
+
 def test_dynamic_passes_and_finds_the_offset_across_acquisitions(tmp_path):
     def position_mm(time_s):
         return breathing(time_s - STARTED_S)
 
     record = Recording(tmp_path).arc(30, position_mm).pause(11.13).arc(30, position_mm).end()
     findings = dynamic_test(record, write_trace(tmp_path, breathing), None, DEFAULT)
-    assert findings.passed
+    assert not findings.failures
     assert float(findings.facts["Fitted offset"].split()[3]) == pytest.approx(STARTED_S, abs=0.01)
 
 
-@pytest.mark.parametrize("signs", [(-1, 1, 1), (1, -1, 1), (1, 1, -1), (-1, -1, -1)])
-def test_dynamic_fails_a_flipped_axis(tmp_path, signs):
-    findings = dynamic_test(played(tmp_path, breathing, signs).folder, write_trace(tmp_path, breathing), None, LIVER)
-    assert "axis reversed" in names(findings)
+@pytest.mark.parametrize(
+    ("run", "words", "axes"),
+    [
+        ({"signs": (-1, 1, 1)}, "LR reads reversed", ["LR"]),
+        ({"signs": (1, -1, 1)}, "SI reads reversed", ["SI"]),
+        ({"signs": (1, 1, -1)}, "AP reads reversed", ["AP"]),
+        ({"signs": (-1, -1, -1)}, "LR, SI and AP read reversed", ["LR", "SI", "AP"]),
+        ({"order": (2, 1, 0)}, "LR and AP are swapped", ["LR", "AP"]),
+        ({"order": (2, 1, 0), "signs": (1, 1, -1)}, "LR and AP are swapped, and AP reads reversed", ["LR", "AP"]),
+    ],
+)
+def test_dynamic_names_a_reversed_or_swapped_axis_and_nothing_else(tmp_path, run, words, axes):
+    findings = dynamic_test(played(tmp_path, breathing, **run).folder, write_trace(tmp_path, breathing), None, LIVER)
+    (failure,) = findings.failures
+    assert failure.advice.startswith(f"{words}. ")
+    assert marked(failure) == axes
+    assert f"Against the trace, allowing that {words}" in findings.sections
+    assert float(findings.facts["Fitted offset"].split()[3]) == pytest.approx(STARTED_S, abs=0.02)
+
+
+def test_another_runs_trace_is_not_taken_for_a_reversed_axis(tmp_path):
+    trace = write_trace(tmp_path, lambda time_s: breathing(1.37 * time_s))
+    findings = dynamic_test(played(tmp_path, breathing).folder, trace, None, DEFAULT)
+    (words,) = advice(findings)
+    assert "the file is not of this run" in words
 
 
 def test_dynamic_fails_a_2_mm_offset(tmp_path):
     record = played(tmp_path, breathing, offset_mm=(0, 2, 0)).folder
     (failure,) = dynamic_test(record, write_trace(tmp_path, breathing), None, DEFAULT).failures
     assert failure.values == pytest.approx((0, 2, 0), abs=0.3)
+    assert "the same offset, LR +0.0, SI +2.0, AP +0.0 mm" in failure.advice
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [
+        ({"signs": (1.4, 1.4, 1.4)}, "at 1.40 times its size"),
+        ({"flex_mm": lambda angle: (0, 3 * np.sin(np.radians(angle)))}, "follows the gantry angle"),
+        ({"faults": lambda time_s: Fault.BLANK_IMAGE if time_s > 38 else NO_FAULT}, "held for `blank_image`"),
+    ],
+)
+def test_dynamic_names_the_cause(tmp_path, run, words):
+    findings = dynamic_test(played(tmp_path, breathing, **run).folder, write_trace(tmp_path, breathing), None, DEFAULT)
+    assert words in advice(findings)[0]
 
 
 @pytest.mark.parametrize(("delay_s", "passes"), [(0.2, True), (0.6, False), (4.2, False)])
@@ -103,7 +152,7 @@ def held_breath(time_s):
 def test_a_held_breath_is_aligned_and_judged_though_its_delay_cannot_be(tmp_path):
     recording, trace = played(tmp_path, held_breath), write_trace(tmp_path, held_breath)
     findings = dynamic_test(recording.folder, trace, None, DEFAULT)
-    assert findings.passed
+    assert not findings.failures
     assert float(findings.facts["Fitted offset"].split()[3]) == pytest.approx(STARTED_S, abs=0.05)
     assert "moved little" in " ".join(findings.notes)
     started = (recording.started + timedelta(seconds=STARTED_S)).time()
@@ -150,7 +199,7 @@ def test_laps_of_a_looped_trace_are_one_alignment(tmp_path):
         return breathing(time_s % 60) * np.interp(time_s % 60, [0, 2, 58, 60], [0, 1, 1, 0])
 
     findings = dynamic_test(played(tmp_path, looped).folder, write_trace(tmp_path, looped, 300), None, DEFAULT)
-    assert findings.passed
+    assert not findings.failures
     assert "another lap" in findings.notes[0]
 
 
@@ -169,20 +218,81 @@ def test_dynamic_fails_on_too_little_evidence(tmp_path, motion, record_s, trace_
     assert name in names(dynamic_test(record, trace, None, DEFAULT))
 
 
-def interrupted(folder, typed_mm=-AWAY_MM, moved_mm=-AWAY_MM):
-    recording = Recording(folder).arc(35, lambda time_s: excursion(time_s - STARTED_S)).pause(10)
+def interrupted(folder, typed_mm=-AWAY_MM, moved_mm=-AWAY_MM, signs=(1, 1, 1), put_right=False):
+    recording = Recording(folder).arc(35, lambda time_s: excursion(time_s - STARTED_S) * signs).pause(10)
     recording.do(CouchShifted(tuple(typed_mm)))
-    record = recording.pause(5).arc(30, lambda _: AWAY_MM + moved_mm).end()
-    return interruption_test(record, write_trace(folder, excursion), None, DEFAULT)
+    recording.pause(12).arc(1 if put_right else 30, lambda _: AWAY_MM * signs + moved_mm)
+    if put_right:
+        recording.do(CouchShifted(tuple(moved_mm - typed_mm)))
+        recording.arc(35, lambda _: AWAY_MM + moved_mm)
+    return interruption_test(recording.end(), write_trace(folder, excursion, 120), None, DEFAULT)
 
 
 def test_interruption_passes(tmp_path):
-    assert interrupted(tmp_path).passed
+    assert not interrupted(tmp_path).failures
 
 
-@pytest.mark.parametrize("moved_mm", [AWAY_MM * (-1, -1, 1), (0, 2, 0) - AWAY_MM, np.zeros(3)])
-def test_interruption_fails_a_shift_that_is_flipped_off_or_omitted(tmp_path, moved_mm):
-    assert not interrupted(tmp_path, moved_mm=moved_mm).passed
+WRONG_VRT_MM = AWAY_MM * (-1, -1, 1)
+
+
+@pytest.mark.parametrize(
+    ("run", "words", "axes"),
+    [
+        ({"typed_mm": WRONG_VRT_MM}, "The vertical couch sign is reversed. ", ["AP"]),
+        ({"moved_mm": WRONG_VRT_MM}, "The vertical couch sign is reversed. ", ["AP"]),
+        ({"typed_mm": AWAY_MM * (-1, 1, -1)}, "The longitudinal couch sign is reversed. ", ["SI"]),
+        ({"typed_mm": -AWAY_MM[[2, 1, 0]]}, "The lateral and vertical couch axes are swapped. ", ["LR", "AP"]),
+        ({"moved_mm": np.zeros(3)}, "The couch did not move. ", ["SI", "AP"]),
+        ({"moved_mm": (0, 2.5, 0) - AWAY_MM}, "The couch did not move as stated. ", ["SI"]),
+    ],
+)
+def test_interruption_names_a_wrong_shift_and_nothing_else(tmp_path, run, words, axes):
+    findings = interrupted(tmp_path, **run)
+    (failure,) = findings.failures
+    assert failure.advice.startswith(words)
+    assert marked(failure) == axes
+    assert float(findings.facts["Fitted offset"].split()[3]) == pytest.approx(STARTED_S, abs=0.1)
+    mismatch = (findings.timelines[0].rows["faults"] & Fault.COUCH_MISMATCH).any()
+    assert ("couch_mismatch" in failure.advice) == mismatch
+    assert mismatch or "vertical couch sign" not in words
+
+
+def test_a_shift_made_as_typed_but_the_wrong_way_is_named(tmp_path):
+    (words,) = advice(interrupted(tmp_path, WRONG_VRT_MM, WRONG_VRT_MM))
+    assert words.startswith("The vertical couch sign is reversed: the couch moved as stated")
+
+
+def test_a_mistyped_shift_that_was_put_right_passes(tmp_path):
+    assert not interrupted(tmp_path, AWAY_MM * (-1, 1, -1), put_right=True).failures
+
+
+def test_interruption_names_a_reversed_axis_and_nothing_else(tmp_path):
+    shift_mm = AWAY_MM * (-1, 1, -1)
+    (words,) = advice(interrupted(tmp_path, shift_mm, shift_mm, signs=(1, -1, 1)))
+    assert words.startswith("SI reads reversed. ")
+
+
+def test_an_excursion_along_the_beam_is_explained(tmp_path):
+    def along_the_beam(time_s):
+        return np.array([0, 1.5, -7]) * np.interp(time_s, [35, 37], [0, 1])
+
+    record = played(tmp_path, along_the_beam, seconds=50, deg_per_s=3, from_deg=85).folder
+    findings = dynamic_test(record, write_trace(tmp_path, along_the_beam), None, DEFAULT)
+    assert marked(findings.failures[0]) == ["AP"]
+    (words,) = advice(findings)
+    assert words.startswith("The error lies along the kV beam")
+
+
+def test_a_platform_that_was_restarted_at_the_shift_gets_a_second_start(tmp_path):
+    def wandering(time_s):
+        return np.abs(breathing(time_s)) / 5 + excursion(time_s)
+
+    recording = Recording(tmp_path).arc(35, lambda time_s: wandering(time_s - STARTED_S)).pause(10)
+    recording.do(CouchShifted(tuple(-AWAY_MM)))
+    record = recording.pause(5).arc(30, lambda time_s: wandering(time_s - 10.6) - AWAY_MM).end()
+    findings = interruption_test(record, write_trace(tmp_path, wandering), None, DEFAULT, restarted=True)
+    assert not findings.failures
+    assert float(findings.facts["Fitted offset, start 2"].split()[3]) == pytest.approx(10.6, abs=0.05)
 
 
 def test_interruption_fails_without_a_hold_or_a_shift(tmp_path):
@@ -194,10 +304,13 @@ def test_interruption_fails_without_a_hold_or_a_shift(tmp_path):
     assert "Largest couch shift" in names(findings)
 
 
-def lagging(folder, motion=stopping, criteria=DEFAULT, logged_s=(-10, 60), monotonic=False, known_ms=0, **run):
+def lagging(
+    folder, motion=stopping, criteria=DEFAULT, logged_s=(-10, 60), monotonic=False, known_ms=0, columns=1, **run
+):
     recording = played(folder, motion, **run)
     began_s = recording.journal.began_s if monotonic else recording.started.timestamp()
-    rows = [f"{began_s + at_s:.3f};{motion(at_s - STARTED_S)[1] + 40:.2f}" for at_s in np.arange(*logged_s, 0.04)]
+    form = "{:.3f};{:.2f}" if columns == 1 else "{:.3f};0;{:.2f};0"
+    rows = [form.format(began_s + at_s, motion(at_s - STARTED_S)[1] + 40) for at_s in np.arange(*logged_s, 0.04)]
     (folder / "log.csv").write_text("Time (s);Position (mm)\n" + "\n".join(rows).replace(".", ","))
     return latency_test(recording.folder, folder / "log.csv", known_ms, criteria)
 
@@ -225,7 +338,6 @@ def test_latency_is_measured_and_an_added_delay_fails(tmp_path, delay_s, more, p
     ("run", "name"),
     [
         ({"motion": sinusoid, "delay_s": 4.15}, "Other alignments"),
-        ({"signs": (1, -1, 1), "delay_s": 2.15}, "axis reversed"),
         ({"motion": lambda time_s: stopping(time_s) / 10}, "SD of the reference"),
         ({"logged_s": (20, 60)}, "Cycles"),
         ({"logged_s": (-10, 12)}, "Frames within the log"),
@@ -233,6 +345,16 @@ def test_latency_is_measured_and_an_added_delay_fails(tmp_path, delay_s, more, p
 )
 def test_latency_fails_when_a_delay_could_hide(tmp_path, run, name):
     assert name in names(lagging(tmp_path, **run))
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [({"signs": (1, -1, 1)}, "SI reads reversed"), ({"order": (0, 2, 1), "columns": 3}, "SI and AP are swapped")],
+)
+def test_latency_names_a_wrong_axis_and_gives_the_true_lag(tmp_path, run, words):
+    findings = lagging(tmp_path, delay_s=0.15, **run)
+    assert findings.failures[0].advice.startswith(f"{words}. Check the log's direction")
+    assert findings.sections[f"Latency, allowing that {words}"][0].values[0] == pytest.approx(152, abs=25)
 
 
 def test_a_reference_in_micrometres_is_refused(tmp_path):

@@ -8,7 +8,7 @@ from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack_tools.qa.criteria import NAMED
 from kvtrack_tools.qa.daily import daily_test
 from kvtrack_tools.qa.measures import DIRECTIONS
-from kvtrack_tools.qa.static import static_test
+from kvtrack_tools.qa.static import one_position_test, static_test
 from reports.recording import Recording
 
 DEFAULT = NAMED["default"]
@@ -40,9 +40,24 @@ def test_static_fails_a_flipped_axis(records, pair):
     assert "reads reversed" in findings.failures[0].advice
 
 
+def test_static_names_swapped_axes(records):
+    swapped = {"left": "anterior", "right": "posterior", "anterior": "left", "posterior": "right"}
+    findings = static_test(records | {place: records[other] for place, other in swapped.items()}, 5, DEFAULT)
+    assert {check.advice.partition(".")[0] for check in findings.failures} == {"LR and AP are swapped"}
+
+
+def test_one_position_shows_every_axis(tmp_path):
+    record = still(tmp_path, (5, -3, 7), patient_position="FFS")
+    assert one_position_test(record, (-5, 3, 7), DEFAULT).passed
+    assert one_position_test(record, (-5, 3, -7), DEFAULT).failures[0].advice.startswith("AP reads reversed")
+    with pytest.raises(InputError, match="swapped axis could pass"):
+        one_position_test(record, (5, 5, 7), DEFAULT)
+
+
 def test_static_fails_a_2_mm_offset(records, tmp_path):
     (failure,) = static_test(records | {"left": still(tmp_path, (5, 0, 2))}, 5, DEFAULT).failures
     assert failure.values == pytest.approx((0, 0, 2), abs=0.3)
+    assert "the same offset" in failure.advice
 
 
 def test_static_goes_by_the_patients_directions(tmp_path):

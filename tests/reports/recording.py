@@ -45,14 +45,25 @@ class Recording:
         self.journal.add(Entry(self.now_s, event, result, overruled, timing, self._pipeline.take_shift()))
         return result
 
-    def arc(self, seconds, position_mm=lambda _: (0, 0, 0), *, delay_s=0.0, deg_per_s=6.0, faults=lambda _: NO_FAULT):
+    def arc(
+        self,
+        seconds,
+        position_mm=lambda _: (0, 0, 0),
+        *,
+        delay_s=0.0,
+        deg_per_s=6.0,
+        from_deg=0.0,
+        faults=lambda _: NO_FAULT,
+        flex_mm=lambda _: 0,
+    ):
         """One acquisition, whose own clock starts at 0. The operator resumes when asked to."""
         start_s, self._acquisition = self.now_s, self._acquisition + 1
         for within_s in np.arange(round(seconds * RATE_HZ)) / RATE_HZ:
             arrived_s = start_s + within_s
-            view = View(deg_per_s * arrived_s % 360, 1000.0, 1500.0)
+            view = View((from_deg + deg_per_s * arrived_s) % 360, 1000.0, 1500.0)
             markers_mm = self.plan.positions_mm + position_mm(arrived_s - delay_s)
             uv_mm = np.column_stack(project(*markers_mm.T, view)) + self._noise.normal(0, 0.1, (3, 2))
+            uv_mm += flex_mm(view.angle_deg)
             seen = Sightings(Exposure(within_s, view, self._acquisition), uv_mm, np.ones(3), faults(arrived_s))
             self.now_s = arrived_s + LATENCY_S
             result = self.do(Seen(seen, self.journal.began_s + arrived_s), Timing(1000 * LATENCY_S, 1.2, 0.3))

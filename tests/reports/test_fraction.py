@@ -13,7 +13,7 @@ from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.service.journal import Unfinished
 from kvtrack_tools.cli import build_app
 from kvtrack_tools.reports import fraction, fraction_figures
-from kvtrack_tools.reports.fraction_timeline import Timeline
+from kvtrack_tools.reports.timelines import open_timeline
 from reports.recording import Recording
 
 
@@ -50,7 +50,7 @@ def eventful(tmp_path_factory):
 
 
 def test_each_hold_has_its_time_and_causes(eventful):
-    timeline = Timeline(eventful)
+    timeline = open_timeline(eventful)
     first, blank, excursion = fraction_figures.holds(timeline)
     assert held_by(timeline)[:2] == [(0, ["frames_stopped", "not_tracking"]), (12, ["blank_image"])]
     assert 1 < blank.duration_s < 1.5
@@ -61,7 +61,7 @@ def test_each_hold_has_its_time_and_causes(eventful):
 
 
 def test_motion_and_the_gate_are_in_the_patients_directions(eventful):
-    timeline = Timeline(eventful)
+    timeline = open_timeline(eventful)
     left, superior, *_ = fraction_figures.motion(timeline, timeline.tracked).values()
     assert (left.mean, superior.lowest, superior.highest) == pytest.approx((-1, -5, -1), abs=0.25)
     _, superior, *_ = fraction_figures.motion(timeline, timeline.permitted).values()
@@ -74,7 +74,7 @@ def test_motion_and_the_gate_are_in_the_patients_directions(eventful):
 def test_grace_shows_as_time_outside_with_the_beam_permitted(tmp_path):
     gate = {"tolerance_mm": {"lr": 3, "si": [-2, 9], "ap": 3}, "grace_s": 3, "outer_limit_mm": 10}
     record = Recording(tmp_path, gate=gate).arc(25, lambda time_s: (0, np.interp(time_s, [14, 16], [-1, -3]), 0)).end()
-    outside = fraction_figures.outside_gate(Timeline(record))["SI"]
+    outside = fraction_figures.outside_gate(open_timeline(record))["SI"]
     assert (outside.seconds, outside.permitted_s) == pytest.approx((10, 3), abs=0.4)
 
 
@@ -123,8 +123,8 @@ def test_a_crash_and_its_linked_record(tmp_path):
     second.do(Restarted())
     second.arc(15).end()
     for record in (first.folder, second.folder):
-        timeline = Timeline(record)
-        assert timeline.rows["is_frame"].sum() == 74 + 75
+        timeline = open_timeline(record)
+        assert timeline.is_frame.sum() == 74 + 75
         assert timeline.duration_s == pytest.approx(15 + (second.started - first.started).total_seconds())
         assert held_by(timeline)[1] == (14.6, ["service_silent", "frames_stopped", "not_tracking", "awaiting_resume"])
     assert "INCOMPLETE" not in report(second.folder, tmp_path)[0]
@@ -140,7 +140,7 @@ def test_only_what_went_out_counts_as_a_permit(tmp_path):
     recording.now_s = 20.0  # the service was stalled
     recording.do(Resumed())
     recording.do(Interrupted(Fault.MISSED_DEADLINE))
-    timeline = Timeline(recording.end())
+    timeline = open_timeline(recording.end())
     assert held_by(timeline)[1] == (12.3, ["service_silent", "missed_deadline"])
     assert timeline.missed_deadlines == 1
 
@@ -160,4 +160,4 @@ def test_a_damaged_record_is_refused(tmp_path, old, new):
     journal = Recording(tmp_path).arc(1).end() / "journal.jsonl"
     journal.write_text(journal.read_text().replace(old, new, 1))
     with pytest.raises(InputError, match=r"journal\.jsonl"):
-        Timeline(journal.parent)
+        open_timeline(journal.parent)

@@ -30,8 +30,10 @@ def _a_number(value: float) -> float:
     return value
 
 
-Record = Annotated[Path | None, typer.Argument(metavar="RECORD", help="The run's folder under record.directory.")]
-Position = Annotated[Path | None, typer.Option(metavar="RECORD", help="The run with the phantom there.")]
+Record = Annotated[
+    Path | None, typer.Argument(metavar="RUN", help="A record, or offline results: a positions.csv or its folder.")
+]
+Position = Annotated[Path | None, typer.Option(metavar="RUN", help="The run with the phantom there.")]
 Trace = Annotated[Path | None, typer.Option(metavar="FILE", help="The robot or HexaMotion file that was played.")]
 Started = Annotated[
     str | None,
@@ -89,6 +91,11 @@ def _clock(text: str | None) -> time | None:
 
 @command.command()
 def static(
+    record: Record = None,
+    moved_mm: Annotated[
+        tuple[float, float, float] | None,
+        typer.Option(metavar="LR SI AP", help="With RUN alone: how far left, superior and anterior the phantom stood."),
+    ] = None,
     isocentre: Position = None,
     left: Position = None,
     right: Position = None,
@@ -102,15 +109,19 @@ def static(
     site: Site = None,
     out: options.Out = Path(),
 ) -> None:
-    """A still phantom at the isocentre, and moved each way along each axis."""
+    """A still phantom at the isocentre, and moved each way along each axis; or one RUN, moved along all three."""
     from kvtrack_tools.qa.measures import DIRECTIONS
-    from kvtrack_tools.qa.static import static_test
+    from kvtrack_tools.qa.static import one_position_test, static_test
 
     test = _Test("static", criteria, out)
     places = zip(DIRECTIONS, (isocentre, left, right, superior, inferior, anterior, posterior), strict=True)
-    records = {place: record for place, record in places if record}
-    if simulation := test.simulation(simulate, site, records):
+    records = {place: run for place, run in places if run}
+    if simulation := test.simulation(simulate, site, records, record, moved_mm):
         records = simulation.static(shift_mm)
+    elif record or moved_mm:
+        if records or not (record and moved_mm):
+            raise InputError("--moved-mm", "give it with one RUN, or else give --isocentre and the six directions")
+        test.finish(one_position_test(record, moved_mm, test.criteria))
     _given(next(iter(records.values()), None), "--isocentre and the six directions")
     test.finish(static_test(records, shift_mm, test.criteria))
 
@@ -122,6 +133,9 @@ def against_a_trace(
     record: Record = None,
     trace: Trace = None,
     started: Started = None,
+    restarted: Annotated[
+        bool, typer.Option("--restarted", help="The platform was paused or started afresh at each couch shift.")
+    ] = False,
     criteria: CriteriaName = "default",
     simulate: Simulate = False,
     site: Site = None,
@@ -132,10 +146,10 @@ def against_a_trace(
     name = str(context.info_name)
     interrupted = name == "interruption"  # whose simulation plays a trace of its own
     test, clock = _Test(name, criteria, out), _clock(started)
-    if simulation := test.simulation(simulate, site, record, started, interrupted and trace):
+    if simulation := test.simulation(simulate, site, record, started, restarted, interrupted and trace):
         record, trace, clock = simulation.interruption() if interrupted else simulation.dynamic(trace)
     judge = interruption_test if interrupted else dynamic_test
-    test.finish(judge(_given(record, "RECORD"), _given(trace, "--trace"), clock, test.criteria))
+    test.finish(judge(_given(record, "RUN"), _given(trace, "--trace"), clock, test.criteria, restarted))
 
 
 @command.command()
@@ -158,7 +172,7 @@ def latency(
     test = _Test("latency", criteria, out)
     if simulation := test.simulation(simulate, site, record, reference, reference_delay_ms):
         record, reference = simulation.latency()
-    record, reference = _given(record, "RECORD"), _given(reference, "--reference")
+    record, reference = _given(record, "RUN"), _given(reference, "--reference")
     test.finish(latency_test(record, reference, reference_delay_ms, test.criteria))
 
 
@@ -183,4 +197,4 @@ def daily(
     test = _Test("daily", criteria, out)
     if simulation := test.simulation(simulate, site, record, controller_log):
         record, controller_log = simulation.daily(moved, shift_mm)
-    test.finish(daily_test(_given(record, "RECORD"), moved, shift_mm, controller_log, test.criteria))
+    test.finish(daily_test(_given(record, "RUN"), moved, shift_mm, controller_log, test.criteria))

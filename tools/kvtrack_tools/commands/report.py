@@ -8,7 +8,10 @@ from kvtrack_tools import options
 
 
 def command(
-    record: options.RecordFolder,
+    run: Annotated[
+        Path,
+        typer.Argument(metavar="RUN", help="A fraction's record, or offline results: a positions.csv or its folder."),
+    ],
     out: options.Out = Path(),
     csv: Annotated[
         bool, typer.Option("--csv", help="Also write the frames, holds, shifts, actions and motion as tables.")
@@ -16,7 +19,7 @@ def command(
 ) -> None:
     """Write one printable page on a fraction: motion, holds, couch shifts, latency and settings."""
     from kvtrack_tools.reports.fraction import write_report
-    from kvtrack_tools.reports.fraction_timeline import Timeline
+    from kvtrack_tools.reports.timelines import open_timeline
 
-    for path in write_report(Timeline(record), out, csv):
+    for path in write_report(open_timeline(run), out, csv):
         print(without_patient_id(path))

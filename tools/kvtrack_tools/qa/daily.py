@@ -13,7 +13,10 @@ from kvtrack_drivers.tables.table import read_lines
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check
 from kvtrack_tools.qa.measures import DIRECTIONS, agreement, coverage, own_delay
-from kvtrack_tools.reports.fraction_timeline import Mask, Rows, Timeline
+from kvtrack_tools.qa.readings import why_misplaced
+from kvtrack_tools.reports.recorded_timeline import RecordedTimeline
+from kvtrack_tools.reports.timeline import Mask, Rows
+from kvtrack_tools.reports.timelines import on_the_hosts_clock, open_timeline
 
 TRAVEL_S = 2.0
 """Frames this near to the middle of a move are not compared."""
@@ -21,32 +24,38 @@ LEAST_FRAMES = 20
 DEPARTED_MM = 2.0
 
 
-def daily_test(record: Path, moved: str, shift_mm: float, controller_log: Path | None, criteria: Criteria) -> Findings:
-    timeline = Timeline(record)
-    frames = timeline.rows[timeline.tracked]
-    at_s, measured_mm = frames["at_s"], frames["position_mm"] * timeline.signs
+def daily_test(run: Path, moved: str, shift_mm: float, controller_log: Path | None, criteria: Criteria) -> Findings:
+    timeline = open_timeline(run)
+    tracked, signs = timeline.tracked, timeline.signs
+    at_s, measured_mm = timeline.rows["at_s"], timeline.rows["position_mm"] * signs
     move_mm = shift_mm * np.array(DIRECTIONS[moved], np.float64)
-    if timeline.beyond_gate_mm(move_mm * timeline.signs).max() <= 0:
+    if timeline.beyond_gate_mm(move_mm * signs).max() <= 0:
         raise InputError("--shift-mm", f"{shift_mm:g} mm {moved} is inside this record's gate, so it holds nothing")
-    left_s, back_s = _moves_s(at_s, measured_mm)
-    before, after = at_s < left_s - TRAVEL_S, at_s > back_s + TRAVEL_S
-    away = (at_s > left_s + TRAVEL_S) & (at_s < back_s - TRAVEL_S)
+    left_s, back_s = _moves_s(at_s[tracked], measured_mm[tracked])
+    unseen_s = TRAVEL_S + (timeline.kv_interval_s or 0.0)  # a move shows only at the next frame
+    before, after = at_s < left_s - unseen_s, at_s > back_s + TRAVEL_S
+    away = (at_s > left_s + TRAVEL_S) & (at_s < back_s - unseen_s)
     findings = Findings("daily", [timeline], facts={"Axes": "the patient's: + is left, superior, anterior"})
-    findings.sections = {
-        "At the isocentre": agreement(measured_mm[before], criteria, LEAST_FRAMES),
-        f"{shift_mm:g} mm {moved}": agreement(measured_mm[away] - move_mm, criteria, LEAST_FRAMES),
-        "Back at the isocentre": agreement(measured_mm[after], criteria, LEAST_FRAMES),
-        "Rehearsed hold": _hold_checks(frames, before, away, after),
-        "Delay": [own_delay(timeline, criteria)],
-        "Evidence": coverage([timeline]),
-    }
+    cause = why_misplaced([measured_mm[before & tracked], measured_mm[away & tracked]], np.outer([0, 1], move_mm))
+    true_mm = np.outer(away, move_mm)
+    places = {"At the isocentre": before, f"{shift_mm:g} mm {moved}": away, "Back at the isocentre": after}
+    for title, among in places.items():
+        findings.sections[title] = agreement(timeline, among, true_mm * signs, criteria, signs, LEAST_FRAMES, cause)
+    if not math.isfinite(left_s):  # the hold's own check says so, and more frames would not help
+        for title in list(findings.sections)[-2:]:
+            findings.sections[title] = [one._replace(advice="") for one in findings.sections[title]]
+    findings.sections["Rehearsed hold"] = _hold_checks(timeline.rows, before & tracked, away & tracked, after & tracked)
+    if delay := own_delay(timeline, criteria):
+        findings.sections["Delay"] = delay
+    findings.sections["Evidence"] = coverage([timeline])
     if controller_log:
         findings.facts["Controller's log"] = controller_log.name
-        findings.sections["Controller"] = _controller_checks(controller_log, timeline, (left_s, back_s), criteria)
+        record = on_the_hosts_clock(timeline, "--controller-log")
+        findings.sections["Controller"] = _controller_checks(controller_log, record, (left_s, back_s), criteria)
     findings.notes.append("A record shows that the hold was sent. Only someone watching can say that the beam stopped.")
     findings.notes.append("A constant delay in the imager does not show here. The latency test measures that.")
-    true_mm = np.where((before | away | after)[:, None], np.outer(away, move_mm), np.nan)
-    findings.curves = Curves(at_s, measured_mm, true_mm)
+    true_mm = np.where((before | away | after)[:, None], true_mm, np.nan)[tracked]
+    findings.curves = Curves(at_s[tracked], measured_mm[tracked], true_mm)
     return findings
 
 
@@ -88,7 +97,9 @@ def _hold_checks(frames: Rows, before: Mask, away: Mask, after: Mask) -> list[Ch
     ]
 
 
-def _controller_checks(path: Path, timeline: Timeline, away_s: tuple[float, float], criteria: Criteria) -> list[Check]:
+def _controller_checks(
+    path: Path, timeline: RecordedTimeline, away_s: tuple[float, float], criteria: Criteria
+) -> list[Check]:
     """From the frame that ended the last permit before the return, to the controller's last change to held."""
     decided_s, permits = _read_controller_log(path)
     decided_s -= timeline.started.timestamp()
@@ -98,7 +109,7 @@ def _controller_checks(path: Path, timeline: Timeline, away_s: tuple[float, floa
     reaction_ms = math.nan
     if math.isfinite(left_s) and len(permit_ends) and len(controller_ends) and controller_ends[-1] < len(decided_s):
         row = rows[permit_ends[-1]]
-        reaction_ms = 1000 * (decided_s[controller_ends[-1]] - (row["arrived_s"] if row["is_frame"] else row["at_s"]))
+        reaction_ms = 1000 * (decided_s[controller_ends[-1]] - (row["arrived_s"] if row["source"] else row["at_s"]))
     advice = "The log must be of this run and on this host's clock, and show a permit, the hold and a permit again."
     again = permits & (decided_s > back_s - TRAVEL_S) & (decided_s < timeline.duration_s)
     return [

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from kvtrack.geometry import Floats
-from kvtrack_tools.reports.fraction_timeline import Timeline
+from kvtrack_tools.reports.timeline import Timeline
 
 Bound = Literal["under", "within ±", "at least", "at most"]
+YES_OR_NO = "yes or no"
 _COMPARE = {
     "under": operator.lt,
     "within ±": lambda value, limit: abs(value) < limit,
@@ -37,8 +38,14 @@ class Check(NamedTuple):
     def passed(self) -> bool:
         return all(map(self.holds, self.values))
 
+    def excused(self) -> "Check":
+        """What fails is not judged, because a fault that another check names has spoiled it."""
+        return self._replace(values=tuple(value if self.holds(value) else None for value in self.values))
+
     @property
     def tolerance(self) -> str:
+        if self.unit == YES_OR_NO:
+            return "must be yes"
         return f"{self.bound} {self.limit:g} {self.unit}".replace("± ", "±").strip()
 
     def shown(self, value: float | None) -> str:
@@ -46,6 +53,8 @@ class Check(NamedTuple):
             return "not judged"
         if math.isnan(value):
             return "no data"
+        if self.unit == YES_OR_NO:
+            return "yes" if value else "no"
         return f"{value:z.{2 if self.unit in ('mm', '×') else 1 if self.unit in ('s', '%', 'ms') else 0}f}"
 
 
@@ -56,13 +65,18 @@ def check(
     return Check(name, tuple(None if value is None else float(value) for value in values), *wanted, advice)
 
 
+def confirm(name: str, holds: bool | Iterable[bool | None], advice: str) -> Check:
+    return check(name, holds, ("at least", 1, YES_OR_NO), advice)
+
+
 class Curves(NamedTuple):
     """What to plot: (frames, 3) each. NaN where there is nothing to show."""
 
     x: Floats
     measured_mm: Floats
     true_mm: Floats
-    x_label: str = "Time since the record began (s)"
+    x_label: str = "Time since the run began (s)"
+    true_label: str = "phantom"
 
 
 @dataclass

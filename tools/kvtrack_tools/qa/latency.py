@@ -9,11 +9,14 @@ from kvtrack.geometry import Floats
 from kvtrack.tables import AXIS_LABELS
 from kvtrack_drivers.tables.table import Table, mostly_numbers
 from kvtrack_drivers.tables.trace_file import Trace
-from kvtrack_tools.qa.alignment import align, alignment_checks, lag_evidence
+from kvtrack_tools.qa.alignment import Misfit, align, alignment_checks, lag_evidence, read_axes
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check
-from kvtrack_tools.qa.measures import LEAST_FRAMES, agreement, coverage
-from kvtrack_tools.reports.fraction_timeline import Timeline
+from kvtrack_tools.qa.measures import LEAST_FRAMES, spread_checks, tracked_share
+from kvtrack_tools.qa.readings import allowing, direction_check
+from kvtrack_tools.reports.recorded_timeline import RecordedTimeline
+from kvtrack_tools.reports.timeline import SOURCE_NAMES, Rows
+from kvtrack_tools.reports.timelines import on_the_hosts_clock, open_timeline
 
 LAGS_S = (-2.0, 10.0)
 """The lags that are searched."""
@@ -25,40 +28,52 @@ LONGEST_GAP_S = 0.5
 TO_MAKE_UNIQUE = "Stop the platform while kV and the log run on for ten seconds."
 
 
-def latency_test(record: Path, reference_file: Path, reference_delay_ms: float, criteria: Criteria) -> Findings:
-    timeline = Timeline(record)
-    frames = timeline.rows[timeline.tracked]
+def latency_test(run: Path, reference_file: Path, reference_delay_ms: float, criteria: Criteria) -> Findings:
+    timeline = on_the_hosts_clock(open_timeline(run), "the latency test")
     logged_s, logged_mm = _read_reference(reference_file, timeline)
     logged_s -= reference_delay_ms / 1000
-    # Only frames that the log covers at every lag, or its own ends would pass for the platform starting and stopping.
-    frames = frames[(frames["at_s"] - LAGS_S[1] >= logged_s[0]) & (frames["at_s"] - LAGS_S[0] <= logged_s[-1])]
-    sent_s, sent_mm = frames["at_s"], frames["position_mm"]
+    rows = timeline.rows[timeline.tracked]
+    # Only rows that the log covers at every lag, or its own ends would pass for the platform starting and stopping.
+    rows = rows[(rows["at_s"] - LAGS_S[1] >= logged_s[0]) & (rows["at_s"] - LAGS_S[0] <= logged_s[-1])]
+    # Each source has a delay of its own. A coasted position has none to measure.
+    by_source = {name: rows[rows["source"] == source] for source, name in SOURCE_NAMES.items() if source != "coast"}
+    (main_name, rows), *others = sorted(by_source.items(), key=lambda named: -len(named[1]))
     findings = Findings("latency", [timeline], facts={"Reference": reference_file.name})
     findings.notes.append("The linac's own time to act on a message comes on top.")
-    tracked, _ = coverage([timeline])
-    advice = f"Start the log {LAGS_S[1]:g} s before the target is tracked, and stop it last."
-    findings.sections["Evidence"] = [
-        tracked,
-        check("Frames within the log", len(frames), ("at least", LEAST_FRAMES, ""), advice),
+    advice = f"Start the log {LAGS_S[1]:g} s before the target is tracked, and stop it last. Use continuous kV."
+    evidence = [
+        tracked_share([timeline]),
+        check("Frames within the log", len(rows), ("at least", LEAST_FRAMES, ""), advice),
     ]
-    if len(frames) < LEAST_FRAMES:
+    if len(rows) < LEAST_FRAMES:
+        findings.sections["Evidence"] = evidence
         return findings
 
+    sent_s, sent_mm = rows["at_s"], rows["position_mm"]
     axis = int(sent_mm.std(axis=0).argmax())
-    along = np.eye(6)[axis]
-    reference = Trace(logged_s - logged_s[0], np.outer(logged_mm[:, min(axis, logged_mm.shape[1] - 1)], along))
-    frames["position_mm"] *= along[:3]
-    alignment = align(sent_s, frames, reference, (logged_s[0] + LAGS_S[0], logged_s[0] + LAGS_S[1]))
+    along, reference = np.eye(3)[axis], _along_one_axis(logged_s, logged_mm, axis)
+
+    def misfit(of: Rows) -> Misfit:
+        of = of.copy()
+        of["position_mm"] *= along
+        return Misfit(of["at_s"], of, reference, (logged_s[0] + LAGS_S[0], logged_s[0] + LAGS_S[1]))
+
+    reading = read_axes([main := misfit(rows)])
+    alignment = align(main, reading)
     lag_ms = 1000 * (alignment.start_s - logged_s[0])
-    true_mm = reference.at(sent_s - alignment.start_s)[:, axis]
+    true_mm = main.truth_mm(alignment.start_s, reading)[:, axis]
     zero_mm = np.mean(sent_mm[:, axis] - true_mm)  # a reference has a zero of its own
-    _, sd, _ = agreement((sent_mm[:, axis] - true_mm)[:, None], criteria)
+    _, sd = spread_checks((sent_mm[:, axis] - true_mm)[:, None], criteria, " at that lag")
+    unlike = "The positions do not follow the log. Check that it is of this run, and in millimetres."
+    others = [(name, own) for name, own in others if len(own) >= LEAST_FRAMES]
+    lags = latency_checks(f"Phase lag of {main_name}" if others else "Phase lag", lag_ms, criteria)
+    for name, own in others:
+        own_lag_ms = 1000 * (align(misfit(own), reading).start_s - logged_s[0])
+        lags += latency_checks(f"Phase lag of {name}", own_lag_ms, criteria)
     findings.sections = {
-        "Latency": [
-            *latency_checks("Phase lag", lag_ms, criteria),
-            sd._replace(name="SD of the difference at that lag"),
-        ],
-        "Evidence": findings.sections["Evidence"] + _motion_checks(true_mm, logged_s, sent_s),
+        "Directions": [direction_check(reading, "the log's direction", (along > 0).tolist())],
+        allowing("Latency", reading): [*lags, sd._replace(advice=unlike)],
+        "Evidence": evidence + _motion_checks(true_mm, logged_s, sent_s),
         "Clock alignment": lag_evidence(alignment, TO_MAKE_UNIQUE)[1:] + alignment_checks(alignment),
     }
     waiting_ms = 500 * np.median(np.diff(sent_s))
@@ -67,15 +82,24 @@ def latency_test(record: Path, reference_file: Path, reference_delay_ms: float, 
         "Reference's own delay": f"{reference_delay_ms:g} ms, included in the lag",
         "Mean age of a position in use": f"{lag_ms + waiting_ms:.0f} ms: the lag and half a frame period",
     }
-    shown = np.where(along[:3], 1, np.nan)
-    findings.curves = Curves(sent_s, sent_mm * shown, (reference.at(sent_s - logged_s[0])[:, :3] + zero_mm) * shown)
+    shown, now_mm = np.where(along, 1, np.nan), main.truth_mm(logged_s[0], reading) + zero_mm
+    findings.curves = Curves(sent_s, sent_mm * shown, now_mm * shown, true_label=allowing("phantom", reading))
     return findings
 
 
+def _along_one_axis(logged_s: Floats, logged_mm: Floats, axis: int) -> Trace:
+    """The log's motion along `axis`; or along its own largest, if it has three and hardly moves along that one."""
+    motion_mm, column = logged_mm.std(axis=0), 0
+    if len(motion_mm) == 3:
+        axis = column = axis if motion_mm[axis] > motion_mm.max() / 2 else int(motion_mm.argmax())
+    return Trace(logged_s - logged_s[0], np.outer(logged_mm[:, column], np.eye(6)[axis]))
+
+
 def latency_checks(name: str, lag_ms: float, criteria: Criteria) -> list[Check]:
-    early = "Positions cannot come before the motion. The reference is late, reversed or on another clock."
+    late = "Positions are late. `kvtrack report` gives kvtrack's own share; the rest is the imager's and the network's."
+    early = "Positions cannot come before the motion. The reference is late or on another clock."
     return [
-        check(name, lag_ms, ("under", criteria.latency_ms, "ms")),
+        check(name, lag_ms, ("under", criteria.latency_ms, "ms"), late),
         check(f"{name}, as a test of the clocks", lag_ms, ("at least", 0, "ms"), early),
     ]
 
@@ -102,7 +126,7 @@ def check_length(source: Path, duration_s: float) -> None:
         raise InputError(source, f"lasts more than {MAX_HOURS} hours; times must be in seconds")
 
 
-def _read_reference(path: Path, timeline: Timeline) -> tuple[Floats, Floats]:
+def _read_reference(path: Path, timeline: RecordedTimeline) -> tuple[Floats, Floats]:
     """Times since the record began, and one or three positions for each."""
     table = Table(path, mostly_numbers, "row of a time and a position, or of a time and LR, SI and AP")
     values = table.full_rows(("time", "position") if table.width == 2 else ("time", "lr", "si", "ap"))

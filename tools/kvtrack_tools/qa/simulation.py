@@ -24,7 +24,7 @@ from kvtrack_drivers.simulator.settings import three_seeds
 from kvtrack_drivers.tables.trace_file import read_trace
 from kvtrack_tools.qa.measures import DIRECTIONS
 from kvtrack_tools.rehearsal.rig import Rig
-from kvtrack_tools.reports.fraction_timeline import Timeline
+from kvtrack_tools.reports.recorded_timeline import RecordedTimeline
 
 IMAGER = {"driver": "simulated", "body": "phantom", "delay_ms": 150}
 SET_BY_THE_TEST = {"plan", "motion", "arcs", "couch_moves", "speed"}
@@ -87,7 +87,7 @@ class Simulation:
         trace = self._write_trace(32, lambda time_s: np.sin(2 * np.pi * time_s / 4)[:, None] * amplitude_mm)
         record = self._run("latency", _playing(trace), [{"duration_s": 42}]).records()[-1]
         played_s = np.arange(-15, 45, TRACE_STEP_S)
-        timeline = Timeline(record)
+        timeline = RecordedTimeline(record)
         unix_s = timeline.started.timestamp() + self._platform_started_s(timeline) + played_s
         reference = self._folder / "reference.csv"
         np.savetxt(reference, np.c_[unix_s, read_trace(trace).at(played_s)[:, 1]], "%.4f", ",", header="time_s,si_mm")
@@ -134,16 +134,16 @@ class Simulation:
         return rig
 
     def _played(self, rig: Rig, trace: Path) -> PlayedRun:
-        timeline = Timeline(rig.records()[-1])
+        timeline = RecordedTimeline(rig.records()[-1])
         started = timeline.started + timedelta(seconds=self._platform_started_s(timeline))
         return PlayedRun(rig.records()[-1], trace, started.time())
 
-    def _platform_started_s(self, timeline: Timeline) -> float:
+    def _platform_started_s(self, timeline: RecordedTimeline) -> float:
         """The simulated imager stamps frames with the scene's time, and hands none over sooner than its delay."""
-        frames = timeline.rows[timeline.rows["is_frame"]]
+        frames = timeline.rows[timeline.rows["source"] == "kv"]
         if not len(frames):
             raise InputError(self._folder, "the simulated imager gave no frames")
-        least_s = float((frames["arrived_s"] - frames["frame_time_s"]).min())
+        least_s = float((frames["arrived_s"] - frames["stamped_s"]).min())
         return least_s - self._settings.delay_ms / 1000 + PLATFORM_STARTS_S
 
 

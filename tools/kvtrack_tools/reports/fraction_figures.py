@@ -10,7 +10,7 @@ from kvtrack.safety.faults import Fault, fault_names
 from kvtrack.safety.result import Hold, advice
 from kvtrack.tables import AXIS_LABELS
 from kvtrack_tools.rehearsal.controller import TIMEOUT_S
-from kvtrack_tools.reports.fraction_timeline import Mask, Timeline
+from kvtrack_tools.reports.timeline import SOURCE_NAMES, Mask, Timeline
 
 
 class Cause(NamedTuple):
@@ -46,6 +46,35 @@ class Outside(NamedTuple):
     furthest_mm: float
 
 
+class Count(NamedTuple):
+    measurements: int
+    tracked: int
+    permitted: int
+    with_a_marker: int | None
+    """Of frames, if that is known."""
+
+
+def imaging(timeline: Timeline) -> dict[str, Count]:
+    """For kV frames, and each other kind of measurement that the fraction had."""
+    counts = {}
+    for source, name in SOURCE_NAMES.items():
+        among = timeline.rows["source"] == source
+        seen = timeline.rows["markers_seen"][among]
+        if source == "kv" or among.any():
+            figures = (int(np.sum(among & one)) for one in (among, timeline.tracked, timeline.permitted))
+            counts[name] = Count._make([*figures, int(np.sum(seen > 0)) if np.isfinite(seen).any() else None])
+    return counts
+
+
+def triggered(timeline: Timeline) -> Mask:
+    """The kV frames that stand alone in time, in a fraction whose plan declares such imaging."""
+    found, frames = np.zeros(len(timeline.rows), bool), np.flatnonzero(timeline.rows["source"] == "kv")
+    if timeline.kv_interval_s:
+        gaps_s = np.diff(timeline.rows["at_s"][frames], prepend=-np.inf, append=np.inf)
+        found[frames] = np.minimum(gaps_s[:-1], gaps_s[1:]) > min(TIMEOUT_S, timeline.kv_interval_s / 2)
+    return found
+
+
 def causes(hold: int, faults: int) -> list[Cause]:
     if hold == Hold.FAULT and not faults:
         return [SILENCE]
@@ -74,8 +103,9 @@ def tracked_s(timeline: Timeline, among: Mask | bool = True) -> float:
 
 
 def motion(timeline: Timeline, among: Mask) -> dict[str, Spread]:
-    """In the patient's directions. Empty if there is no such frame."""
+    """In the patient's directions. Each position counts for the time that it stood. Empty if there is none."""
     rows = timeline.rows[timeline.tracked & among]
+    stood_s = np.clip(timeline.lasts_s[timeline.tracked & among], 1e-6, TIMEOUT_S)
     position_mm, rotation_deg = rows["position_mm"] * timeline.signs, rows["rotation_deg"] * timeline.signs
     columns = {
         "Left + / right − (mm)": position_mm[:, 0],
@@ -85,12 +115,14 @@ def motion(timeline: Timeline, among: Mask) -> dict[str, Spread]:
         "Stated error95 (mm)": rows["error95_mm"],
         **{f"Rotation about {axis} (°)": rotation_deg[:, k] for k, axis in enumerate(AXIS_LABELS)},
     }
-    return {name: _spread(values) for name, values in columns.items() if np.isfinite(values).any()}
+    return {name: _spread(values, stood_s) for name, values in columns.items() if np.isfinite(values).any()}
 
 
-def _spread(values: Floats) -> Spread:
-    known = values[np.isfinite(values)]
-    return Spread(known.mean(), known.std(), *np.percentile(known, [0, 5, 95, 100]))
+def _spread(values: Floats, stood_s: Floats) -> Spread:
+    known, weights = values[np.isfinite(values)], stood_s[np.isfinite(values)]
+    mean = np.average(known, weights=weights)
+    sd = np.sqrt(np.average((known - mean) ** 2, weights=weights))
+    return Spread(mean, sd, *np.percentile(known, [0, 5, 95, 100], weights=weights, method="inverted_cdf"))
 
 
 def outside_gate(timeline: Timeline) -> dict[str, Outside]:
@@ -112,7 +144,7 @@ def outside_gate(timeline: Timeline) -> dict[str, Outside]:
 
 
 def latency_ms(timeline: Timeline) -> dict[str, Floats]:
-    """The median, 95th and 99th percentile and the worst of each stage."""
-    timed = timeline.rows[np.isfinite(timeline.rows["latency_ms"])]
+    """The median, 95th and 99th percentile and the worst of each stage, for frames."""
+    timed = timeline.rows[timeline.is_frame & np.isfinite(timeline.rows["latency_ms"])]
     stages = {"Arrival to send": "latency_ms", "Finding the markers": "find_ms", "Position and gate": "update_ms"}
     return {name: np.percentile(timed[field], [50, 95, 99, 100]) for name, field in stages.items() if len(timed)}

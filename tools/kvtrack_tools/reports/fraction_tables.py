@@ -8,7 +8,7 @@ from pathlib import Path
 from kvtrack.safety.result import Hold, State
 from kvtrack.tables import as_text, csv_bytes
 from kvtrack_tools.reports import fraction_figures
-from kvtrack_tools.reports.fraction_timeline import Timeline
+from kvtrack_tools.reports.timeline import Timeline
 
 Table = Iterator[list[str | float]]
 
@@ -20,20 +20,29 @@ def _frames(timeline: Timeline) -> Table:
     yield [
         *("time_s", "clock", "kv_angle_deg", "state", "beam_hold", "hold_cause", "in_grace"),
         *(*_DIRECTIONS, "error95_mm", *_ROTATIONS, "latency_ms"),
+        *("source", "mv_angle_deg", "markers_seen", "breathing", "left95_mm", "superior95_mm", "anterior95_mm"),
     ]
-    frames = timeline.rows[timeline.rows["is_frame"]]
-    for field in ("position_mm", "rotation_deg", "error95_mm"):  # what was not vouched for was not sent
+    frames = timeline.rows[timeline.rows["source"] != ""]
+    for field in (
+        "position_mm",
+        "rotation_deg",
+        "error95_mm",
+        "interval95_mm",
+    ):  # what was not vouched for was not sent
         frames[field][frames["state"] != State.TRACKING] = math.nan
     for field in ("position_mm", "rotation_deg"):
         frames[field] *= timeline.signs
     for row in frames:
         hold = int(row["hold"])
         cause = " ".join(cause.name for cause in fraction_figures.causes(hold, int(row["faults"])))
+        kv_deg, mv_deg = (row["angle_deg"] if row["source"] == source else math.nan for source in ("kv", "mv"))
+        seen = "" if math.isnan(row["markers_seen"]) else f"{row['markers_seen']:.0f}"
         yield [
             *_when(timeline, row["at_s"]),
-            *(row["kv_angle_deg"], State(row["state"]).name.lower(), f"{hold != Hold.NONE:d}", cause),
+            *(kv_deg, State(row["state"]).name.lower(), f"{hold != Hold.NONE:d}", cause),
             f"{bool(row['in_grace']):d}",
             *(*row["position_mm"], row["error95_mm"], *row["rotation_deg"], row["latency_ms"]),
+            *(str(row["source"]), mv_deg, seen, row["breathing"], *row["interval95_mm"]),
         ]
 
 
@@ -75,13 +84,15 @@ TABLES: dict[str, Callable[[Timeline], Table]] = {
 def write_table(path: Path, name: str, timeline: Timeline) -> None:
     """Every row says whether it is simulated, so that pooled tables cannot pass for patients' data."""
     rows = TABLES[name](timeline)
+    simulated = f"{timeline.simulated:d}" if timeline.parts else ""  # offline results do not tell
     with path.open("wb") as file:
         file.write(csv_bytes([[*map(_cell, next(rows)), "simulated"]]))
-        file.write(csv_bytes([*map(_cell, row), f"{timeline.simulated:d}"] for row in rows))
+        file.write(csv_bytes([*map(_cell, row), simulated] for row in rows))
 
 
 def _when(timeline: Timeline, at_s: float) -> tuple[float, str]:
-    return at_s, (timeline.started + timedelta(seconds=at_s)).isoformat(timespec="milliseconds")
+    started = timeline.started
+    return at_s, (started + timedelta(seconds=at_s)).isoformat(timespec="milliseconds") if started else ""
 
 
 def _cell(value: str | float) -> str:

@@ -1,92 +1,36 @@
-"""A fraction as one table of what was sent, joined across the records that a crash split it into."""
+"""The timeline of a record, joined across the records that a crash split its fraction into."""
 
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kvtrack import events
-from kvtrack.belief import Belief
 from kvtrack.couch import Readout
 from kvtrack.errors import InputError
-from kvtrack.geometry import Floats, Vector
-from kvtrack.plan import PATIENT_SIGNS
+from kvtrack.frame import Breathing
 from kvtrack.record import Entry, Record
-from kvtrack.safety.faults import NO_FAULT, Fault
+from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold, Result, State
 from kvtrack_tools.rehearsal.controller import TIMEOUT_S
 from kvtrack_tools.reports.linked_records import Part, linked_parts
-
-Rows = NDArray[np.void]
-Mask = NDArray[np.bool_]
-ROW = np.dtype(
-    [
-        ("at_s", "f8"),
-        ("state", "i1"),
-        ("hold", "i1"),
-        ("faults", "i8"),
-        ("in_grace", "?"),
-        ("position_mm", "f8", 3),
-        ("error95_mm", "f8"),
-        ("rotation_deg", "f8", 3),
-        ("is_frame", "?"),
-        ("arrived_s", "f8"),
-        ("frame_time_s", "f8"),
-        ("acquisition", "i8"),
-        ("kv_angle_deg", "f8"),
-        ("latency_ms", "f8"),
-        ("find_ms", "f8"),
-        ("update_ms", "f8"),
-    ]
-)
-"""Vectors are in room axes. `at_s` and `arrived_s` count from the fraction's start, on the host's clock."""
-
-_UNKNOWN = (np.nan,) * 3
-_NO_FRAME = (False, np.nan, np.nan, 0, np.nan, *_UNKNOWN)
-_WAITING = Result(None, State.SEARCHING, Fault.FRAMES_STOPPED, Hold.FAULT, Belief())
-_SILENT = Result(None, State.LOST, NO_FAULT, Hold.FAULT, Belief())
-"""A fault with no name stands for a service that sent nothing."""
+from kvtrack_tools.reports.timeline import ROW, UNKNOWN, Action, Rows, Shift, Timeline, row
 
 
-class Shift(NamedTuple):
-    at_s: float
-    shift_mm: Vector
-    typed: bool
+class RecordedTimeline(Timeline):
+    started: datetime
 
-
-class Action(NamedTuple):
-    at_s: float
-    words: str
-
-
-class Timeline:
     def __init__(self, path: Path) -> None:
-        self.parts = linked_parts(path)
-        first, header = self.parts[0]
-        self.name, self.plan, self.settings = first.folder.resolve().name, first.plan, first.settings
-        self.started: datetime = header.started
-        self.gate = self.settings.gate_for(self.plan)
-        self.signs: Floats = np.array(PATIENT_SIGNS[self.plan.patient_position])
-        """Room axes times these are the patient's left, superior and anterior."""
-        self.simulated = any(part.header.run.simulated for part in self.parts)
-        self.shifts: list[Shift] = []
-        self.actions: list[Action] = []
-        self.dropped = self.missed_deadlines = self.lost_frames = 0
-        self.duration_s = 0.0
-        self.ended: str | None = None
-        """Why the last record was closed; None if it never was."""
-        self.rows: Rows = np.concatenate([self._read(part) for part in self.parts])
-        self.tracked: Mask = self.rows["is_frame"] & (self.rows["state"] == State.TRACKING)
-        self.permitted: Mask = self.rows["hold"] == Hold.NONE
-        self.lasts_s: Floats = np.diff(self.rows["at_s"], append=self.duration_s)
-
-    def beyond_gate_mm(self, room_mm: Floats) -> Floats:
-        """How far outside the tolerance each position lies on each axis; negative inside."""
-        low, high = np.transpose(self.gate.tolerance_mm.ranges)
-        return np.asarray(np.maximum(low - room_mm * self.signs, room_mm * self.signs - high))
+        parts = linked_parts(path)
+        first, header = parts[0]
+        super().__init__(first.folder, first.folder.resolve().name, first.settings, first.plan)
+        self.parts, self.started, self.software = parts, header.started, header.software
+        self.simulated = any(part.header.run.simulated for part in parts)
+        if first.header["format"] == 1:
+            self.margin_mm = None
+        self._keep(np.concatenate([self._read(part) for part in parts]))
 
     def _read(self, part: Part) -> Rows:
         start_s = max((part.header.started - self.started).total_seconds(), self.duration_s)
@@ -101,19 +45,19 @@ class Timeline:
 
     def _rows(self, part: Part, start_s: float) -> Iterator[tuple[Any, ...]]:
         times_s, permit_lapses_s = [start_s], np.inf
-        yield _verdict(start_s, _WAITING) + _NO_FRAME
+        yield row(at_s=start_s, state=State.SEARCHING, faults=Fault.FRAMES_STOPPED)
         for entry in part.record.entries():
             times_s.append(at_s := start_s + entry.at_s)
             self._note(entry, at_s, linked=part.header.continues is not None)
-            if not isinstance(entry.event, events.Seen | events.Interrupted | events.CouchShifted):
+            if not isinstance(entry.event, events.Seen | events.Sampled | events.Interrupted | events.CouchShifted):
                 continue  # other commands send nothing
             if at_s > permit_lapses_s:
-                yield _verdict(permit_lapses_s, _SILENT) + _NO_FRAME
+                yield row(at_s=permit_lapses_s)
             permit_lapses_s = at_s + TIMEOUT_S if entry.sent.hold is Hold.NONE else np.inf
-            yield _verdict(at_s, entry.sent) + _frame(entry, start_s - part.header.began_s)
+            yield row(at_s=at_s, **_verdict(entry.sent), **_measurement(entry, start_s - part.header.began_s))
         self._read_notes(part.record, times_s)
         if self.ended is None or self.duration_s > permit_lapses_s:
-            yield _verdict(min(self.duration_s, permit_lapses_s), _SILENT) + _NO_FRAME
+            yield row(at_s=min(self.duration_s, permit_lapses_s))
 
     def _note(self, entry: Entry, at_s: float, linked: bool) -> None:
         if entry.shift_mm:
@@ -157,17 +101,40 @@ class Timeline:
         self.actions.sort(key=lambda action: action.at_s)
 
 
-def _verdict(at_s: float, sent: Result) -> tuple[Any, ...]:
-    estimate = sent.belief
-    position, rotation = estimate.position_mm or _UNKNOWN, estimate.rotation_deg or _UNKNOWN
-    return at_s, sent.state, sent.hold, sent.faults, sent.in_grace, position, estimate.error95_mm, rotation
+def _verdict(sent: Result) -> dict[str, Any]:
+    belief = sent.belief
+    return {
+        "state": sent.state,
+        "hold": sent.hold,
+        "faults": sent.faults,
+        "in_grace": sent.in_grace,
+        "position_mm": belief.position_mm or UNKNOWN,
+        "error95_mm": belief.error95_mm,
+        "interval95_mm": belief.interval95_mm or UNKNOWN,
+        "rotation_deg": belief.rotation_deg or UNKNOWN,
+    }
 
 
-def _frame(entry: Entry, host_to_fraction_s: float) -> tuple[Any, ...]:
-    if not isinstance(entry.event, events.Seen):
-        return _NO_FRAME
-    exposure, arrived_s = entry.event.sightings.exposure, entry.event.arrived_s
+def _measurement(entry: Entry, host_to_fraction_s: float) -> dict[str, Any]:
+    fields: dict[str, Any]
+    match entry.event:
+        case events.Seen(sightings, arrived_s):
+            exposure = sightings.exposure
+            stamped_s, delay_s = exposure.time_s, exposure.delay_s
+            fields = {
+                "source": exposure.source,
+                "acquisition": exposure.acquisition,
+                "angle_deg": exposure.view.angle_deg,
+                "markers_seen": np.isfinite(sightings.uv_mm[:, 0]).sum(),
+                "breathing": sightings.breathing,
+            }
+        case events.Sampled(Breathing(stamped_s, value, delay_s), arrived_s):
+            fields = {"source": "breathing", "breathing": value}
+        case events.Sampled(_, arrived_s):
+            fields, stamped_s, delay_s = {"source": "coast"}, arrived_s or 0.0, 0.0
+        case _:
+            return {}
     if arrived_s is None:
-        raise ValueError("the service stamps every frame's arrival")
-    stamps = arrived_s + host_to_fraction_s, exposure.time_s, exposure.acquisition
-    return True, *stamps, exposure.view.angle_deg, *(entry.timing or _UNKNOWN)
+        raise ValueError("the service stamps every arrival")
+    stamps = {"arrived_s": arrived_s - delay_s + host_to_fraction_s, "stamped_s": stamped_s}
+    return fields | stamps | (entry.timing._asdict() if entry.timing else {})
