@@ -178,7 +178,7 @@ class PlayedTrace:
         ]
         suspects = "that the couch shift was entered as made" if any(mirrored) else "the platform's axes and the trace"
         told = [alignment.reversed_misfit >= AS_GOOD for alignment in self._alignments.values()]
-        return [direction_check(self.reading, suspects, np.array(told).any(axis=0).tolist())] + [
+        return [direction_check(self.reading, suspects, [any(axis) for axis in zip(*told, strict=True)])] + [
             couch_moves.move_check(self.timeline, number, move)
             for number, (move, same_fault) in enumerate(zip(self.moves, mirrored, strict=True), 1)
             if move.mistake and not same_fault
