@@ -19,7 +19,11 @@ def frame_of(pixels, time_s=0.0):
 
 @pytest.mark.parametrize(
     ("kind", "fault"),
-    [("blank", Fault.BLANK_IMAGE), ("saturated", Fault.SATURATED_IMAGE), ("frozen", Fault.FROZEN_IMAGE)],
+    [
+        ("blank", Fault.BLANK_IMAGE),
+        ("saturated", Fault.SATURATED_IMAGE),
+        *((kind, Fault.FROZEN_IMAGE) for kind in ("frozen", "resent", "resent-noisy")),
+    ],
 )
 def test_an_unusable_frame_is_named_and_gives_no_sightings(kind, fault):
     watcher = Watcher(scene_of(plan_of(TRIANGLE)))
@@ -47,13 +51,22 @@ def test_faulty_pixels_and_lines_are_zeroed_and_a_small_marker_is_not():
     pixels[30] = pixels[30] * 0.7
     pixels[:, 100] = 5000
     pixels[60, 20], pixels[70, 40] = 100, 65535
+    pixels[100:103, 110:112] *= 25
     pixels[89:92, 59:62] = [[650, 500, 650], [500, 150, 500], [650, 500, 650]]
     frame, defects = frame_of(pixels), Defects()
     defects.survey(frame)
     defects.blank_out(frame)
     expected = np.zeros(pixels.shape, bool)
-    expected[30] = expected[:, 100] = expected[60, 20] = expected[70, 40] = True
+    expected[30] = expected[:, 100] = expected[60, 20] = expected[70, 40] = expected[100:103, 110:112] = True
     np.testing.assert_array_equal(frame.pixels == 0, expected)
+
+
+@pytest.mark.parametrize("at_s", [0, 2])
+def test_a_hot_patch_beside_a_lone_marker_does_not_hide_it(at_s):
+    faults = [Injection(kind="hot-patch", at_s=at_s)]
+    seen = Watcher(scene_of(plan_of([(0, 0, 0)]), machine="varian-obi", faults=faults)).watch(40)
+    assert seen.usable[-10:].all()
+    assert np.nanmax(seen.error_mm) < 0.5
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (12, 12), (40, 5), (300, 300)])

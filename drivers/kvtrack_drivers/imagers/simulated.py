@@ -60,7 +60,7 @@ class SimulatedImager:
             waited_s = max(0.0, time.monotonic() - due_s)  # a real frame would have been there already
             if planned is not None and (measurement := self._measure(planned)):
                 stop.wait(due_s - time.monotonic())
-                deliver(Arrival(measurement, time.monotonic() - waited_s))  # type: ignore[arg-type, unused-ignore]
+                deliver(Arrival(measurement, time.monotonic() - waited_s))
         stop.wait()  # an imager that has finished is silent, not gone
 
     def _measure(self, planned: Shot | float) -> Frame | LostFrame | Breathing | None:

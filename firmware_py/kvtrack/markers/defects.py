@@ -1,6 +1,6 @@
-"""The panel's faulty pixels and lines. They are as sharp and dark as markers, so they are found and set to zero.
+"""The panel's faulty pixels, hot patches and lines, which are found and set to zero.
 
-The trackers pass over pixels of zero.
+Dark ones are as sharp as markers, and bright ones make their surroundings look dark. Trackers pass over zeros.
 """
 
 import numpy as np
@@ -15,6 +15,7 @@ MOST_LINES = 200
 _NOISE_COUNTS = 40
 _LINE_RATIO = 0.92
 _GAP = 2  # a line is compared with the lines this far off, so that two side by side are still found
+_PATCH = 4  # a hot patch is at most this many pixels wide and tall
 
 Indices = NDArray[np.int64]
 
@@ -37,8 +38,9 @@ class Defects:
         self._rows = np.union1d(self._rows, np.flatnonzero(row_votes.max(axis=0) > pixels.shape[1] / 2))[:MOST_LINES]
         columns = np.flatnonzero(column_votes.max(axis=0) > pixels.shape[0] / 2)
         self._columns = np.union1d(self._columns, columns)[:MOST_LINES]
-        lone = np.empty(MOST_PIXELS, np.int64)
-        self._pixels = np.union1d(self._pixels, lone[: _find_lone(pixels, lone)])[:MOST_PIXELS]
+        found = np.empty(MOST_PIXELS, np.int64)
+        for find in (_find_lone, _find_hot):
+            self._pixels = np.union1d(self._pixels, found[: find(pixels, found)])[:MOST_PIXELS]
         self._any = bool(len(self._pixels) or len(self._rows) or len(self._columns))
 
     def blank_out(self, frame: Frame) -> None:
@@ -89,10 +91,35 @@ def _find_lone(pixels: Counts, found: Indices) -> int:
 
 
 @kernel
+def _find_hot(pixels: Counts, found: Indices) -> int:
+    """Pixels far brighter than a ring about them. Nothing in a patient is so small and lets so much more through."""
+    height, width = pixels.shape
+    count = 0
+    for row in range(_PATCH, height - _PATCH):
+        line, above, below, odd = pixels[row], pixels[row - _PATCH], pixels[row + _PATCH], 0
+        for i in range(width - 2 * _PATCH):
+            middle = at(i + _PATCH)
+            odd += _outshines(line[middle], (line[i], line[at(i + 2 * _PATCH)], above[middle], below[middle]))
+        for i in range(_PATCH, width - _PATCH if odd else 0):
+            left, right = i - _PATCH, i + _PATCH
+            sides = line[left], line[right], above[i], below[i]
+            corners = above[left], above[right], below[left], below[right]
+            if count < len(found) and _outshines(line[i], sides) and _outshines(line[i], corners):
+                found[count] = row * width + i
+                count += 1
+    return count
+
+
+@kernel
+def _outshines(value: int, around: tuple[int, int, int, int]) -> bool:
+    brightest = max(max(around[0], around[1]), max(around[2], around[3]))
+    return 2 * value > 3 * brightest + 2 * _NOISE_COUNTS
+
+
+@kernel
 def _stands_out(value: int, around: tuple[int, int, int, int]) -> bool:
     darkest = min(min(around[0], around[1]), min(around[2], around[3]))
-    brightest = max(max(around[0], around[1]), max(around[2], around[3]))
-    return (3 * value + 2 * _NOISE_COUNTS < 2 * darkest) | (2 * value > 3 * brightest + 2 * _NOISE_COUNTS)
+    return (3 * value + 2 * _NOISE_COUNTS < 2 * darkest) | _outshines(value, around)
 
 
 @kernel

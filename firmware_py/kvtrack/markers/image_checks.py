@@ -2,11 +2,10 @@
 
 import math
 
-import numpy as np
-
 from kvtrack.frame import Counts, Frame
 from kvtrack.geometry import Floats, Panel, Vector, View, magnification, project, to_pixel
 from kvtrack.jit import kernel
+from kvtrack.markers.freshness import Freshness
 from kvtrack.safety.faults import NO_FAULT, Fault
 
 BLANK_COUNT = 24.0
@@ -26,15 +25,15 @@ _PLANNED = (0.0, 0.0, 0.0)
 class ImageChecks:
     def __init__(self, planned_mm: Floats) -> None:
         self._planned_mm = planned_mm
-        self._samples = np.full((3, _GRID**2), -1, np.int32)
+        self._freshness = Freshness()
         self._usable_level = self._level = self._time_s = 0.0
         self._acquisition = 0
 
     def faults(self, frame: Frame, expected_mm: Vector | None) -> Fault:
         exposure = frame.exposure
         time_s, view, acquisition = exposure.time_s, exposure.view, exposure.acquisition
-        level, saturated, repeated = _sample(
-            frame.pixels, frame.full_scale, self._planned_mm, expected_mm or _PLANNED, view, frame.panel, self._samples
+        level, saturated = _sample(
+            frame.pixels, frame.full_scale, self._planned_mm, expected_mm or _PLANNED, view, frame.panel
         )
         same_run = acquisition == self._acquisition
         recent = self._level * math.exp(-abs(time_s - self._time_s) / AFTERIMAGE_S) if same_run else 0.0
@@ -47,7 +46,7 @@ class ImageChecks:
         dropped = level < DROP_RATIO * recent
         if level < BLANK_COUNT or (dropped and level < BLANK_RATIO * self._usable_level):
             return Fault.BLANK_IMAGE
-        if repeated:
+        if self._freshness.is_resent(frame):
             return Fault.FROZEN_IMAGE
         if dropped:
             return Fault.EXPOSURE_DROP
@@ -57,28 +56,20 @@ class ImageChecks:
 
 @kernel
 def _sample(
-    pixels: Counts, full_scale: int, planned_mm: Floats, shift_mm: Vector, view: View, panel: Panel, samples: Counts
-) -> tuple[float, float, bool]:
-    """The mean count and the saturated share round the markers, and whether the last frame's samples are unchanged.
-
-    `samples` holds their rows, columns and counts.
-    """
+    pixels: Counts, full_scale: int, planned_mm: Floats, shift_mm: Vector, view: View, panel: Panel
+) -> tuple[float, float]:
+    """The mean count and the saturated share round the markers."""
     height, width = pixels.shape
-    repeated = True
-    for i in range(_GRID**2):
-        row, column = samples[0, i], samples[1, i]
-        repeated = repeated and 0 <= row < height and column < width and pixels[row, column] == samples[2, i]
     left, top, right, bottom = _target_box(planned_mm, shift_mm, view, panel)
     total = saturated = 0
     for i in range(_GRID**2):
         row = min(max(int(top + (bottom - top) * (i // _GRID + 0.5) / _GRID), 0), height - 1)
         column = min(max(int(left + (right - left) * (i % _GRID + 0.5) / _GRID), 0), width - 1)
         count = pixels[row, column]
-        samples[0, i], samples[1, i], samples[2, i] = row, column, count
         # Stuck pixels are left out of the mean, where one would outweigh all the rest.
         stuck = count >= 0.99 * full_scale
         saturated, total = saturated + stuck, total + count * (not stuck)
-    return total / max(_GRID**2 - saturated, 1), saturated / _GRID**2, repeated
+    return total / max(_GRID**2 - saturated, 1), saturated / _GRID**2
 
 
 @kernel
