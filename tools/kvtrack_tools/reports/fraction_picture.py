@@ -8,7 +8,7 @@ import numpy as np
 
 from kvtrack.tables import AXIS_ENDS, AXIS_LABELS
 from kvtrack_tools.rehearsal.controller import TIMEOUT_S
-from kvtrack_tools.reports.page import AXIS_COLOURS, figure_uri, new_figure
+from kvtrack_tools.reports.page import AXIS_COLOURS, BREATHING_COLOUR, figure_uri, new_figure
 from kvtrack_tools.reports.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _breathing(axes: "Axes", timeline: Timeline) -> None:
     rows = timeline.rows[np.isfinite(timeline.rows["breathing"])]
     gaps = np.flatnonzero(np.diff(rows["at_s"]) > TIMEOUT_S) + 1
     at_s, signal = (np.insert(rows[name], gaps, np.nan) for name in ("at_s", "breathing"))
-    axes.plot(at_s, signal, ".-", color="#7a4fb3", linewidth=0.8, markersize=1)
+    axes.plot(at_s, signal, ".-", color=BREATHING_COLOUR, linewidth=0.8, markersize=1)
     axes.set_ylabel("Breathing")
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 AXIS_COLOURS = {"LR": "#0072b2", "SI": "#009e73", "AP": "#d55e00"}
+BREATHING_COLOUR = "#7a4fb3"
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("kvtrack_tools.reports"),

@@ -19,23 +19,33 @@ class Series(NamedTuple):
     """NaN leaves a gap."""
     colour: str
     dots: bool = False
+    width: float = 1.2
 
 
 class Chart:
     """The plotting area is WIDTH × HEIGHT, with y running down."""
 
     def __init__(
-        self, x_label: str, y_label: str, series: Sequence[Series], levels: Sequence[float] = (), turns: bool = False
+        self,
+        x_label: str,
+        y_label: str,
+        series: Sequence[Series],
+        levels: Sequence[float] = (),
+        margins: Sequence[float] = (),
+        *,
+        turns: bool = False,
+        from_zero: bool = False,
     ) -> None:
-        """`levels` are drawn as dashed lines. With `turns`, x is an unwrapped angle."""
+        """`levels` are drawn as dashed lines, and `margins` as dotted ones. With `turns`, x is an unwrapped angle."""
         self.x_label, self.y_label = x_label, y_label
         self._x = _limits(np.concatenate([one.x for one in series]), 0.005)
-        self._y = _limits(np.concatenate([*(one.y for one in series), levels]), 0.05)
+        self._y = _limits(np.concatenate([*(one.y for one in series), levels, margins, [0.0] * from_zero]), 0.05)
         x_ticks = _ticks(*self._x, 10, 30.0 if turns and self._x[1] - self._x[0] > 90 else 1.0)
         self.x_ticks = [(self._across(x), f"{x % 360 if turns else x:g}") for x in x_ticks]
         self.y_ticks = [(self._down(y), f"{y:g}") for y in _ticks(*self._y, 6, 1.0)]
         self.levels = [self._down(level) for level in levels]
-        self.paths = [(self._path(one), one.colour, one.dots) for one in series]
+        self.margins = [self._down(level) for level in margins]
+        self.paths = [(self._path(one), one.colour, 2.6 if one.dots else one.width) for one in series]
         self.shaded = ""
 
     def shade(self, x: Floats, where: NDArray[np.bool_]) -> "Chart":
@@ -70,13 +80,15 @@ def runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
 
 
 def _extremes(y: Floats) -> NDArray[np.intp]:
-    """At most MOST_POINTS indices: each stretch's lowest and highest, so that no excursion is thinned away."""
+    """At most MOST_POINTS drawn: each stretch's lowest and highest, so that no excursion or gap is thinned away."""
     if len(y) <= MOST_POINTS:
         return np.arange(len(y))
     size = math.ceil(2 * len(y) / MOST_POINTS)
     stretches = np.pad(y, (0, -len(y) % size), mode="edge").reshape(-1, size)
     within = [np.nan_to_num(sign * stretches, nan=np.inf).argmin(1) for sign in (1, -1)]
-    return np.unique(np.minimum(np.array(within) + size * np.arange(len(stretches)), len(y) - 1))
+    within.append(np.isnan(stretches).argmax(1))  # a gap's first point, if there is one
+    kept = np.minimum(np.array(within) + size * np.arange(len(stretches)), len(y) - 1)
+    return np.union1d(kept[:2], kept[2][np.isnan(y[kept[2]])])
 
 
 def _limits(values: Floats, margin: float) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +45,17 @@ class Pictures:
         self._reach_mm = float(np.linalg.norm(planned_mm - self._centre_mm, axis=1).max()) + MARGIN_MM
         self._stride = math.ceil(frame_count / EVEN_PICTURES)
         self._spare, self._faults = FAULT_PICTURES, NO_FAULT
+        self._offered: Counter[str] = Counter()
         self.by_frame: dict[int, Picture] = {}
+        """From 0, counting the frames of both panels."""
 
-    def offer(self, index: int, frame: Frame | None, result: Result) -> None:
+    def offer(self, _: int, frame: Frame | None, result: Result) -> None:
+        """Each result in turn, with its frame if it has a readable one."""
+        if result.source not in ("kv", "mv"):
+            return
         begins, self._faults = result.faults & ~self._faults, result.faults
-        due = index % self._stride == 0
+        index, due = self._offered.total(), self._offered[result.source] % self._stride == 0
+        self._offered[result.source] += 1
         if frame is not None and (due or (begins and self._spare)):
             self._spare -= not due
             self.by_frame[index] = self._take(frame, result)
