@@ -63,6 +63,14 @@ def numbers(dataset: pydicom.Dataset, keyword: str) -> list[float]:
     return found if len(found) == len(values) else []
 
 
+def is_unreadable(dataset: pydicom.Dataset, keyword: str) -> bool:
+    """Whether the element holds something, but not numbers. That must never be taken for an absent one."""
+    try:
+        return dataset.get(keyword) not in (None, "") and not numbers(dataset, keyword)
+    except (TypeError, ValueError):
+        return True
+
+
 def number(dataset: pydicom.Dataset, keyword: str) -> float | None:
     values = numbers(dataset, keyword)
     return values[0] if len(values) == 1 else None

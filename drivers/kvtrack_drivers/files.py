@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.errors import InputError, printable, without_identity, without_patient_id
+from kvtrack.errors import InputError
 
 MIN_SIDE_PIXELS, MAX_SIDE_PIXELS = 4, 4096
 MAX_FRAMES = 200_000
@@ -94,17 +94,6 @@ class Cursor:
 
     def int32(self, what: str) -> int:
         return int(self.unpack("<i", what)[0])
-
-
-def frame_name(file_name: str, identity: str) -> str:
-    """What logs and records may call the frames of a file."""
-    return printable(without_identity(without_patient_id(file_name), identity))
-
-
-def frame_cause(error: InputError, identity: str) -> str:
-    """What logs and records may say of a bad file. Its folders are left out: sites name them after patients."""
-    source, cause, place = error.args
-    return str(InputError(frame_name(Path(source).name, identity), cause, place))
 
 
 def natural_order(name: str) -> list[str | int]:

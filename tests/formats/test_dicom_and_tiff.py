@@ -29,7 +29,7 @@ def test_an_rt_images_geometry(tmp_path, preamble):
     (image,) = scan
     assert image.exposure.view == (280, 1000, 1500)
     assert image.panel == pytest.approx((0.5, 7.5 + 300, 5.5 + 4))
-    assert image.exposure.couch.rotation_deg[2] == 10
+    assert image.exposure.couch.rotation_deg[2] == -10
     assert image.exposure.name == "RI.***.kV.dcm"
     assert (image.pixels == noise(shape=(12, 16))).all()
 
@@ -112,5 +112,3 @@ def test_files_named_after_their_patient_are_masked_even_if_damaged(tmp_path):
     lost, image = open_scan(tmp_path, DICOM)
     assert (lost.name, image.exposure.name) == ("***_***_0.dcm", "***_***_1.dcm")
     assert lost.cause.startswith(lost.name)
-    with pytest.raises(InputError, match=r"\*\*\*_1.dcm: needs"):
-        open_scan(tmp_path)

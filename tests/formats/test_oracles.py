@@ -40,7 +40,7 @@ def compare(path):
     if path.suffix == ".xim":
         theirs = XIM(path)
         assert np.array_equal(theirs.array, ours)
-        assert header.kv_angle_deg == pytest.approx((90 - theirs.properties["GantryRtn"]) % 360)
+        assert header.angle_deg == pytest.approx((90 - theirs.properties["GantryRtn"]) % 360)
 
 
 @pytest.mark.parametrize("machine", SUFFIXES)

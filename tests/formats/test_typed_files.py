@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from formats.samples import write
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 from kvtrack.settings import load
+from kvtrack_drivers.identity import without_identity
 from kvtrack_drivers.tables.sightings_file import read_sightings
 from kvtrack_drivers.tables.trace_file import read_trace
 from kvtrack_tools.site import load_site, read_folder_settings
@@ -150,17 +151,10 @@ def test_a_sites_paths_start_beside_it_and_true_is_not_a_sign(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("path", "shown"),
-    [
-        ("/db/patient_A12/IMAGES/1.his", "/db/patient_***/IMAGES/1.his"),
-        (r"D:\db\PATIENT_12.345", r"D:\db\patient_***"),
-        ("export/RS.A12.CT 1.dcm", "export/RS.***.CT 1.dcm"),
-        ("RP.1.2.246.5.dcm", "RP.1.2.246.5.dcm"),
-        ("patient_plan.yaml", "patient_plan.yaml"),
-    ],
+    ("name", "shown"), [("RI.A12.kV 1.dcm", "RI.***.kV 1.dcm"), ("RI.1.2.246.5.dcm", "RI.1.2.246.5.dcm")]
 )
-def test_ids_are_taken_out_of_paths(path, shown):
-    assert without_patient_id(path) == shown
+def test_ids_are_taken_out_of_exported_names(name, shown):
+    assert without_identity(name) == shown
 
 
 def test_letter_case_does_not_matter_in_naming_a_driver(tmp_path):

@@ -28,12 +28,11 @@ from kvtrack.errors import InputError
 from kvtrack.frame import Frame
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.imagers import folder_watch, live_frames
-from kvtrack_drivers.imagers.angle_feed import AngleFeed, AngleHistory
+from kvtrack_drivers.imagers.angle_feed import AngleFeed, AngleFeedSettings, AngleHistory
 from kvtrack_drivers.imagers.file_events import FileEvents
-from kvtrack_drivers.imagers.folder_settings import AngleFeedSettings
 from kvtrack_drivers.imagers.pace import Pace
 from kvtrack_drivers.images.registry import site_format
-from kvtrack_drivers.scans.scan_writer import his_bytes, hnd_bytes
+from kvtrack_drivers.scans.scan_writer import EPOCH_S, his_bytes, hnd_bytes
 
 SHARE_CLOCK_S = 1_600_000_000.000123
 XVI_FEED = {"angle_feed": {"port": 1, "frame_delay_ms": 50}, "panel_offset_mm": [0, 0]}
@@ -70,7 +69,7 @@ class Share:
         arrivals = []
         for _ in range(round(duration_s / 0.01)):
             self.now_s += 0.01
-            arrivals.append(self.live.take(self.folder_watch.look()))
+            arrivals.append(self.live.take(self.folder_watch.look(), self.folder_watch.note_kind))
         return list(filter(None, arrivals))
 
     def angles(self, duration_s=0.01):
@@ -299,7 +298,7 @@ def test_an_earlier_acquisitions_xml_gives_no_angle_unless_it_grows(share):
 
 
 def test_the_feed_is_interpolated_to_the_exposure_and_never_held_over(share):
-    history = AngleHistory()
+    history = AngleHistory(frame_delay_s=0.05)
     share.watch("elekta-xvi", history, **XVI_FEED)
     history.add(b"359.8\n", share.now_s - 0.075)
     share.put("00001.7.his", his_bytes(frame()))
@@ -413,7 +412,7 @@ def test_the_driver_outlives_a_share_that_vanishes_and_returns(tmp_path):
         second = next_frame()
     finally:
         stop.set()
-    assert "999.xim" not in (first.name, second.name)
+    assert max(first.time_s, second.time_s) < EPOCH_S + 99
     assert second.acquisition != first.acquisition
 
 
@@ -423,8 +422,8 @@ def test_a_patient_in_a_folders_or_a_files_name_stays_out_of_causes(share):
     (first,) = share.run(0.1)
     share.put(f"{PATIENT_ID}/{PATIENT_ID}-2.dcm", rt_image_file()[:-10])
     (second,) = share.run(0.5)
-    assert (first.frame.exposure.name, second.frame.name) == ("***-1.dcm", "***-2.dcm")
-    assert second.frame.cause.startswith("***-2.dcm, byte")
+    assert (first.frame.exposure.name, second.frame.name) == ("", "")
+    assert second.frame.cause.startswith("byte") and PATIENT_ID not in second.frame.cause
 
 
 @pytest.mark.parametrize(("second", "expected"), [(4, 96), (2, Fault.MISSING_ANGLE)])

@@ -10,7 +10,7 @@ from kvtrack.record import Record
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold
 from kvtrack.settings import load
-from kvtrack_drivers.imagers.calibration import Calibration
+from kvtrack_drivers.calibration.calibration_file import Calibration
 
 FIRST = Path(__file__).with_name("0.1")
 

@@ -4,39 +4,33 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
-from kvtrack.errors import InputError, without_folder_names
+from kvtrack.errors import InputError
 from kvtrack_tools import commands
 
-_UsageError: Any = typer.BadParameter.__base__
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"kvtrack {version('kvtrack')}")
+        raise typer.Exit
 
 
-class _Discreet(TyperGroup):
-    """The parser's own complaints quote what was typed, which may be a patient's folder."""
-
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            return super().invoke(ctx)
-        except _UsageError as error:
-            if "unexpected extra argument" in error.message:
-                error.message = "Too many arguments. Put quotes round a path that has spaces."
-            for typed in _typed_values():
-                if "/" in typed or os.path.lexists(typed):
-                    error.message = error.message.replace(repr(typed), repr(without_folder_names(Path(typed))))
-            raise
+_Version = Annotated[
+    bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+]
 
 
 def build_app(wanted: str = "") -> typer.Typer:
     """The command line; only the `wanted` subcommand if there is one of that name."""
-    app = typer.Typer(cls=_Discreet, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
     @app.callback()
-    def kvtrack() -> None:
+    def kvtrack(version: _Version = False) -> None:
         """Tumour tracking and beam gating from a linac's kV imager. Research software, not a medical device."""
 
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
@@ -57,24 +51,10 @@ def main() -> None:
     except InputError as error:
         _refuse(error)
     except OSError as error:
-        source = Path(str(error.filename)) if error.filename else "input or output"
+        source = str(error.filename) if error.filename else "input or output"
         _refuse(InputError(source, error.strerror or type(error).__name__))
 
 
-def _typed_values() -> list[str]:
-    return [word.partition("=")[2] if word.startswith("--") else word for word in sys.argv[1:]]
-
-
 def _refuse(error: InputError) -> None:
-    print(f"kvtrack: {error}{_which_argument(error)}", file=sys.stderr)
+    print(f"kvtrack: {error}", file=sys.stderr)
     sys.exit(2)
-
-
-def _which_argument(error: InputError) -> str:
-    """Tells apart paths that look alike once their folders are masked."""
-    if error.path is None or "***" not in error.args[0]:
-        return ""
-    numbers = {os.path.realpath(typed): number for number, typed in enumerate(_typed_values(), 1) if typed}
-    path = Path(os.path.realpath(error.path))
-    number = next((numbers[str(within)] for within in (path, *path.parents) if str(within) in numbers), None)
-    return f" (*** may name a patient; see argument {number})" if number else ""

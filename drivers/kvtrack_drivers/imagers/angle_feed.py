@@ -9,11 +9,15 @@ import threading
 import time
 import weakref
 from collections import deque
+from ipaddress import IPv4Address
 from itertools import pairwise
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import turn_deg
-from kvtrack_drivers.imagers.folder_settings import AngleFeedSettings
+from kvtrack.settings import Number, Settings, Whole
 
 MAX_GAP_S = 0.25
 # Twice a C-arm linac's top speed, and a step that datagrams bunched on their way may show.
@@ -25,8 +29,25 @@ _STOP_CHECK_S = 0.2
 _ANGLE = re.compile(rb"\s*[+-]?\d{1,3}(\.\d{0,20})?([eE]-\d{1,3})?\s*")
 
 
+class AngleFeedSettings(Settings):
+    port: Annotated[Whole, Field(ge=1, le=65535)]
+    frame_delay_ms: Annotated[Number, Field(ge=0, le=1000)]
+    """From a frame's exposure to its file's appearance, less the feed's own delay."""
+    host: IPv4Address = IPv4Address("127.0.0.1")
+    """The address of this computer to listen on."""
+    sender: IPv4Address | None = None
+    """The only address whose datagrams count."""
+
+    @model_validator(mode="after")
+    def _knows_its_sender(self) -> Self:
+        if not self.host.is_loopback and self.sender is None:
+            raise ValueError("a feed that listens beyond this computer needs `sender`")
+        return self
+
+
 class AngleHistory:
-    def __init__(self) -> None:
+    def __init__(self, frame_delay_s: float = 0.0) -> None:
+        self.frame_delay_s = frame_delay_s
         self._samples: deque[tuple[float, float]] = deque(maxlen=_SAMPLES_KEPT)
 
     def add(self, datagram: bytes, arrived_s: float) -> None:
@@ -52,14 +73,14 @@ class AngleFeed:
     """Listens on a thread of its own, so that a frame in work cannot make an angle seem later than it was."""
 
     def __init__(self, settings: AngleFeedSettings) -> None:
-        self.history = AngleHistory()
+        self.history = AngleHistory(settings.frame_delay_ms / 1000.0)
         self._sender = str(settings.sender or "")
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         weakref.finalize(self, self._socket.close)
         try:
             self._socket.bind((str(settings.host), settings.port))
         except OSError as error:
-            raise InputError(f"{settings.host}:{settings.port}", str(error.strerror), "imager > angle_feed") from None
+            raise InputError(f"{settings.host}:{settings.port}", str(error.strerror), "angle_feed") from None
         self._socket.settimeout(_STOP_CHECK_S)
 
     def listen(self, stop: threading.Event) -> None:

@@ -3,15 +3,13 @@
 import threading
 import time
 from contextlib import closing
-from pathlib import Path
 
-from kvtrack.errors import without_folder_names
 from kvtrack.frame import LostFrame
 from kvtrack.ports import Arrival, Deliver
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.imagers.angle_feed import AngleFeed
+from kvtrack_drivers.calibration.panel_settings import PanelSettings
+from kvtrack_drivers.imagers.angle_feed import AngleFeed, AngleFeedSettings
 from kvtrack_drivers.imagers.file_events import FileEvents
-from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.imagers.folder_watch import FolderWatch
 from kvtrack_drivers.imagers.live_frames import LiveFrames
 from kvtrack_drivers.images.conventions import VENDORS
@@ -27,14 +25,14 @@ class FolderImager:
 
     simulated = False
 
-    def __init__(self, settings: FolderSettings) -> None:
+    def __init__(self, settings: PanelSettings, feed: AngleFeedSettings | None, delay_s: float) -> None:
         form = site_format(settings)
         assert form is not None
         self.vendor = VENDORS[settings.machine]
-        self._root, self._format = str(settings.path), form
-        self._feed = AngleFeed(settings.angle_feed) if settings.angle_feed else None
+        self._root, self._format, self._source = str(settings.path), form, settings.source
+        self._feed = AngleFeed(feed) if feed else None
         self._listener: threading.Thread | None = None
-        self._live = LiveFrames(settings, form, self._feed.history if self._feed else None)
+        self._live = LiveFrames(settings, form, self._feed.history if self._feed else None, delay_s)
 
     def warm_up(self) -> None:
         warm_up_readers()
@@ -47,8 +45,8 @@ class FolderImager:
             try:
                 self._watch(deliver, stop)
             except OSError as error:
-                cause = f"{without_folder_names(Path(self._root))}: {error.strerror}"
-                deliver(Arrival(LostFrame(Fault.IMAGER_UNAVAILABLE, cause), time.monotonic()))
+                lost = LostFrame(Fault.IMAGER_UNAVAILABLE, f"the watched folder: {error.strerror}", source=self._source)
+                deliver(Arrival(lost, time.monotonic()))
                 stop.wait(_RETRY_S)
 
     def _watch(self, deliver: Deliver, stop: threading.Event) -> None:
@@ -60,6 +58,6 @@ class FolderImager:
                 now_s, found = time.monotonic(), watch.look()
                 if found or self._live.busy:
                     busy_until_s = now_s + _BUSY_FOR_S
-                    if arrival := self._live.take(found):
+                    if arrival := self._live.take(found, watch.note_kind):
                         deliver(arrival)
                 events.wait(watch.source, _BUSY_LOOK_S if now_s < busy_until_s else _IDLE_LOOK_S)

@@ -83,6 +83,7 @@ class FolderWatch:
         everything = self._turns[False]
         self._recent = deque(heapq.nlargest(_RECENT_FOLDERS, everything, key=lambda f: (f.stamp_ns, f.depth)))
         self._source = self._recent[0]
+        self._own_source: _Folder | None = None
         frameless = sorted((f for f in everything if not f.holds_frames), key=lambda f: f.stamp_ns)
         self._lately_used = deque(frameless, maxlen=_LATELY_USED_FOLDERS)
         self._lately_due: deque[_Folder] = deque()
@@ -96,6 +97,19 @@ class FolderWatch:
     def source(self) -> str:
         """The folder in which the next frame is expected."""
         return self._source.path
+
+    def note_kind(self, file: NewFile, own: bool) -> None:
+        """Two panels may write under one folder. The other's files must not draw the watch away from this one's."""
+        folder = self._source
+        if folder.path != file.folder:
+            return
+        if own:
+            self._own_source = folder
+            return
+        if folder.next_name == _after(file.name):
+            folder.next_name, folder.guessed_right_s = "", -_FLOWING_S
+        if self._own_source and not self._own_source.removed:
+            self._source = self._own_source
 
     def look(self) -> list[NewFile]:
         """Always in the folder that the last file came from; less often in those above it, and in the others."""

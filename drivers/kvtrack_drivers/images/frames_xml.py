@@ -1,10 +1,11 @@
-"""Elekta XVI's _Frames.xml, whole or still growing: each frame's time, angle and panel position."""
+"""Elekta's _Frames.xml, whole or still growing: each frame's time, angle and panel position."""
 
 import os
 import time
 from functools import lru_cache
 from typing import NamedTuple
 
+from kvtrack.frame import Beam
 from kvtrack_drivers.files import MAX_FRAMES, Malformed, reading
 from kvtrack_drivers.images.vendor_xml import PARSE_ERRORS, new_parser, number_in
 
@@ -13,7 +14,7 @@ _MAX_MIB = 128
 _MAX_NESTING = 16
 _OVERLAP_BYTES = 512
 _GROWING_S = 3.0
-_FIELDS = ("Seq", "DeltaMs", "GantryAngle", "Exposed", "UCentre", "VCentre")
+_FIELDS = ("Seq", "DeltaMs", "GantryAngle", "Exposed", "MVOn", "UCentre", "VCentre")
 
 
 class Entry(NamedTuple):
@@ -23,7 +24,11 @@ class Entry(NamedTuple):
     gantry_deg: float | None
     u_centre_mm: float | None
     v_centre_mm: float | None
-    exposed: bool
+    kv_on: bool
+    mv_on: bool
+
+    def is_exposed(self, source: Beam) -> bool:
+        return self.mv_on if source == "mv" else self.kv_on
 
 
 class FramesXml:
@@ -83,8 +88,8 @@ class FramesXml:
             return
         if len(self.entries) >= MAX_FRAMES:
             raise Malformed(f"more than {MAX_FRAMES:,} frames")
-        exposed = fields.get("Exposed", "").strip().lower() not in ("false", "0")
-        entry = Entry(delta_ms, gantry_deg, u_mm, v_mm, exposed)
+        kv_on, mv_on = (fields.get(name, "").strip().lower() not in ("false", "0") for name in ("Exposed", "MVOn"))
+        entry = Entry(delta_ms, gantry_deg, u_mm, v_mm, kv_on, mv_on)
         if self.entries.setdefault(int(seq), entry) != entry:
             self.entries[int(seq)] = None
 

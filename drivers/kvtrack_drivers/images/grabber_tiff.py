@@ -12,7 +12,7 @@ import tifffile
 
 from kvtrack.frame import Counts
 from kvtrack_drivers.files import Cursor, Malformed, check_image_size
-from kvtrack_drivers.images.conventions import VENDORS, Conventions, kv_source_angle_deg
+from kvtrack_drivers.images.conventions import VENDORS, Conventions, source_angle_deg
 from kvtrack_drivers.images.header import Header, plausible_angle
 
 logging.getLogger("tifffile").disabled = True
@@ -46,7 +46,7 @@ def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
         header.series, header.number = int(parts["run"]), int(parts["frame"])
         angle_deg = plausible_angle(float(parts["angle"].replace(",", ".")))
         if angle_deg is not None and machine and meaning:
-            header.kv_angle_deg = kv_source_angle_deg(angle_deg, meaning, VENDORS[machine])
+            header.angle_deg = source_angle_deg(angle_deg, meaning, VENDORS[machine], "kv")
     return [header]
 
 

@@ -6,10 +6,10 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from kvtrack.frame import Couch, Counts, Exposure, Frame, LostFrame
+from kvtrack.frame import Beam, Couch, Counts, Exposure, Frame, LostFrame
 from kvtrack.geometry import View, centred_panel
 from kvtrack.safety.faults import Fault
-from kvtrack_drivers.images.conventions import Conventions, Mirror
+from kvtrack_drivers.images.conventions import SECTIONS, Conventions, Mirror
 
 # An offset of unconfirmed sign that moves the image less than this is left out rather than refused.
 NEGLIGIBLE_OFFSET_MM = 0.25
@@ -28,12 +28,16 @@ class Header:
     full_scale: int
     read_pixels: Callable[[BinaryIO], Counts]
     """From the open file, as stored but with markers dark."""
+    source: Beam = "kv"
     number: int | None = None
     """The frame's place in its acquisition."""
     time_s: float | None = None
     whole_second: float | None = None
     """A time stamp too coarse to be `time_s`."""
-    kv_angle_deg: float | None = None
+    dated: bool = False
+    """Its time is a date and a time of day, so the clock runs on from one series to the next."""
+    angle_deg: float | None = None
+    """Of its own source."""
     angle_written_s: float | None = None
     """The modification time of the companion file that gave the angle."""
     sad_mm: float | None = None
@@ -47,6 +51,7 @@ class Header:
     flipped: bool = False
     """The file says that it is mirrored, but not how."""
     couch: Couch | None = None
+    breathing: float | None = None
     series: Any = None
     """Whatever tells this frame's acquisition from others in the same folder."""
     identity: str = field(default="", repr=False)
@@ -88,20 +93,20 @@ class Header:
 
     def settings_wanted(self) -> str:
         wanted = "; ".join(f"`{key}` ({because})" for key, because in self.unset.items())
-        return f"needs, under `imager` in a site file: {wanted}"
+        return f"needs, under `{SECTIONS[self.source]}` in a site file: {wanted}"
 
     def lost(self, name: str) -> LostFrame | None:
         """Why this frame cannot be tracked, if it cannot."""
         if self.unset:
-            return LostFrame(Fault.UNREADABLE_FRAME, self.settings_wanted(), name)
-        if self.kv_angle_deg is None:
-            return LostFrame(Fault.MISSING_ANGLE, self.why_no_angle, name)
+            return LostFrame(Fault.UNREADABLE_FRAME, self.settings_wanted(), name, self.source)
+        if self.angle_deg is None:
+            return LostFrame(Fault.MISSING_ANGLE, self.why_no_angle, name, self.source)
         cause = self.unusable or self._implausible()
         if not cause and not self.offset_known:
             cause = "the panel's position is not set"
         if not cause and self.time_s is None:
             cause = "the file gives no time"
-        return LostFrame(Fault.UNREADABLE_FRAME, cause, name) if cause else None
+        return LostFrame(Fault.UNREADABLE_FRAME, cause, name, self.source) if cause else None
 
     def _implausible(self) -> str:
         """The ranges are narrower than a factor of ten, or nearly, so that centimetres never pass for millimetres."""
@@ -123,14 +128,15 @@ class Header:
         pixels, axes = self.read_pixels(file), _MIRRORED_AXES[self.mirror]
         return np.flip(pixels, axes).copy() if axes else pixels
 
-    def frame(self, pixels: Counts, name: str, acquisition: int) -> Frame | LostFrame:
+    def frame(self, pixels: Counts, name: str, acquisition: int, delay_s: float = 0.0) -> Frame | LostFrame:
         if lost := self.lost(name):
             return lost
-        assert self.time_s is not None and self.kv_angle_deg is not None
+        assert self.time_s is not None and self.angle_deg is not None
         assert self.sad_mm and self.sdd_mm and self.pitch_mm
-        view = View(self.kv_angle_deg % 360.0, float(self.sad_mm), float(self.sdd_mm))
+        view = View(self.angle_deg % 360.0, float(self.sad_mm), float(self.sdd_mm))
         panel = centred_panel(self.columns, self.rows, self.pitch_mm, self.offset_u_mm, self.offset_v_mm)
-        return Frame(Exposure(self.time_s, view, acquisition, self.couch, name), panel, pixels, self.full_scale)
+        exposure = Exposure(self.time_s, view, acquisition, self.couch, name, self.source, delay_s)
+        return Frame(exposure, panel, pixels, self.full_scale, self.breathing)
 
 
 def plausible(value: Any, limit: float = 1e6) -> float | None:

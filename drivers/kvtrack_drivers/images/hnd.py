@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kvtrack.frame import Couch
+from kvtrack.geometry import Vector, turn_deg
 from kvtrack_drivers.files import Cursor, Malformed, check_image_size, find_beside, read_all, reading
 from kvtrack_drivers.images.conventions import Conventions
 from kvtrack_drivers.images.header import Header, plausible, plausible_angle
@@ -20,6 +21,7 @@ from kvtrack_drivers.images.vendor_xml import PARSE_ERRORS, new_parser, number_i
 MAGIC = b"VARIAN_VA_INTERNAL_HN"
 HEADER_BYTES, _HNC_HEADER_BYTES = 1024, 512
 INFO_NAME = "ProjectionInfo.xml"
+UNSET = 99999999.0
 STAMP_OFFSET, SIZE_OFFSET = 44, 120
 FLOAT_OFFSETS = {
     "GantryRtn": 168,
@@ -56,15 +58,19 @@ def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
     else:
         read_pixels = Plain(columns, rows, cursor.skip(2 * columns * rows, "pixels"), "<u2").read
 
-    fields = {field: plausible(struct.unpack_from("<d", stored, at)[0]) for field, at in FLOAT_OFFSETS.items()}
+    floats = {field: struct.unpack_from("<d", stored, at)[0] for field, at in FLOAT_OFFSETS.items()}
+    fields = {field: plausible(value) for field, value in floats.items()}
     header = Header(columns, rows, site.full_scale or (2**31 - 1 if compressed else 65535), read_pixels)
     header.mirror = header.need("mirror", site.mirror, "the row direction of OBI frames is unconfirmed") or "none"
     header.number = int(digits[0]) if (digits := re.search(r"[0-9]{1,9}$", stem)) else None
     header.whole_second = _whole_second(stored[STAMP_OFFSET : STAMP_OFFSET + 16])
-    header.kv_angle_deg = plausible_angle(fields["CTProjectionAngle"])
+    header.dated = header.whole_second is not None
+    header.angle_deg = plausible_angle(fields["CTProjectionAngle"])
     header.pitch_mm = site.pitch_mm or fields["IDUResolutionX"]
     if fields["IDUResolutionY"] not in (None, 0.0, fields["IDUResolutionX"]):
         header.unusable = "IDUResolutionX and IDUResolutionY differ"
+    if floats["PatientSupportAngle"] != UNSET and plausible_angle(floats["PatientSupportAngle"]) is None:
+        header.unusable = "PatientSupportAngle is not an angle"
     if fields["SAD"] and fields["IDUPosVrt"]:
         header.sad_mm = 10.0 * fields["SAD"]
         header.sdd_mm = header.sad_mm + 10.0 * abs(fields["IDUPosVrt"])
@@ -81,6 +87,15 @@ def _whole_second(stamp: bytes) -> float | None:
 
 
 def _couch(fields: dict[str, float | None], site: Conventions) -> Couch | None:
+    position_mm, stored_deg = _couch_position_mm(fields, site), fields["PatientSupportAngle"]
+    if stored_deg is None:
+        return Couch(position_mm) if position_mm else None
+    # Straight is 0 on the IEC scale and 180 on Varian's, which runs the other way. No couch turns past 100°.
+    yaw_deg = min(turn_deg(0.0, stored_deg), turn_deg(stored_deg, 180.0), key=abs)
+    return Couch(position_mm, (0.0, 0.0, yaw_deg))
+
+
+def _couch_position_mm(fields: dict[str, float | None], site: Conventions) -> Vector | None:
     stored = [value for axis in ("Lat", "Lng", "Vrt") if (value := fields[f"Couch{axis}"]) is not None]
     if site.couch_mm_per_unit is None or len(stored) < 3:
         return None
@@ -89,8 +104,7 @@ def _couch(fields: dict[str, float | None], site: Conventions) -> Couch | None:
         mm_per_unit * (value - 1000.0 if abs(mm_per_unit) == 10 and value > 900.0 else value)
         for value, mm_per_unit in zip(stored, site.couch_mm_per_unit, strict=True)
     )
-    # Straight is 0 on the IEC scale and 180 on Varian's, and no couch turns as far as the other's.
-    return Couch((x_mm, y_mm, z_mm), (0.0, 0.0, ((fields["PatientSupportAngle"] or 0.0) + 90.0) % 180.0 - 90.0))
+    return x_mm, y_mm, z_mm
 
 
 def pair(headers: list[Header], folder: str, site: Conventions) -> None:

@@ -20,6 +20,8 @@ class Format(NamedTuple):
     """Imports a library only for the format in use."""
     pair: Callable[[list[Header], str, Conventions], None] | None = None
     """Adds what a companion file in or near the frames' folder says."""
+    listed_numbers: Callable[[str, Conventions], list[int]] | None = None
+    """The frames that such a file names."""
 
     def claims(self, name: str) -> bool:
         # Hidden files are other programs' temporary copies and resource forks.
@@ -40,7 +42,7 @@ def _tiff_reader() -> Describe:
 
 FORMATS = {
     "varian-truebeam": Format("TrueBeam .xim", (".xim",), "varian-truebeam", lambda: xim.describe),
-    "elekta-xvi": Format("XVI .his", (".his",), "elekta-xvi", lambda: his.describe, his.pair),
+    "elekta-xvi": Format("XVI .his", (".his",), "elekta-xvi", lambda: his.describe, his.pair, his.listed_numbers),
     "varian-obi": Format("OBI .hnd", (".hnd", ".hnc"), "varian-obi", lambda: hnd.describe, hnd.pair),
     "dicom": Format("DICOM RT Image", (".dcm", ".dicom", ".ima"), None, _rt_image_reader),
     "tiff": Format("frame-grabber TIFF", (".tif", ".tiff"), None, _tiff_reader),

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from datetime import UTC
 from typing import BinaryIO
@@ -9,17 +10,23 @@ from typing import BinaryIO
 from pydicom import Dataset
 from pydicom.valuerep import DT
 
-from kvtrack.frame import Couch
+from kvtrack.frame import Beam, Couch
 from kvtrack.geometry import turn_deg
-from kvtrack_drivers.dicom import UNDEFINED_LENGTH, number, numbers, parsing, patient_identity
+from kvtrack_drivers.dicom import UNDEFINED_LENGTH, is_unreadable, number, numbers, parsing, patient_identity
 from kvtrack_drivers.files import MAX_FRAMES, Cursor, Malformed, check_image_size
-from kvtrack_drivers.images.conventions import VENDORS, Conventions, kv_source_angle_deg
+from kvtrack_drivers.images.conventions import VENDORS, Conventions, source_angle_deg
 from kvtrack_drivers.images.header import Header, plausible_angle
 from kvtrack_drivers.images.plain import Plain
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _UPRIGHT = [1.0, 0.0, 0.0, 0.0, -1.0, 0.0]
 _MAX_RECEPTOR_ANGLE_DEG = 0.2
+_COUCH_ANGLES = ("TableTopPitchAngle", "TableTopRollAngle", "PatientSupportAngle", "TableTopEccentricAngle")
+# Taken as 0, or as absent, each of these would put the markers in the wrong place.
+_MUST_BE_READABLE = ("KVP", "GantryAngle", "XRayImageReceptorAngle", "RTImageOrientation", *_COUCH_ANGLES)
+# Outside this, KVP is a treatment beam's energy, in kV or in MV.
+_TUBE_KVP = (30.0, 2500.0)
+_SAYS_MV, _SAYS_KV = (re.compile(rf"(?i)(?<![a-z])({words})(?![a-z])") for words in ("mv|iview(gt)?", "kv|xvi"))
 
 
 def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
@@ -35,15 +42,14 @@ def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
         if not 0 < count <= MAX_FRAMES:
             raise Malformed(f"claims {count} frames")
         headers = list(_stored_frames(Cursor(file, pixels_element), image, count, site))
+        source, doubt = _source(image, site)
         for header, angle_deg in zip(headers, _gantry_angles(image, count), strict=True):
-            header.series = str(image.get("SeriesInstanceUID"))
+            header.source, header.series = source, str(image.get("SeriesInstanceUID"))
             header.identity = patient_identity(image)
             header.couch = _couch(image)
             _set_geometry(header, image, site)
-            machine = header.need("machine", site.machine, "DICOM does not say where the kV source is mounted")
-            meaning = header.need("angle_is", site.angle_is, "GantryAngle may be the MV gantry's or the kV source's")
-            if angle_deg is not None and machine and meaning:
-                header.kv_angle_deg = kv_source_angle_deg(angle_deg, meaning, VENDORS[machine])
+            _set_angle(header, angle_deg, site)
+            header.unusable = doubt or header.unusable
         _set_times(headers, image)
         return headers
 
@@ -75,6 +81,31 @@ def _stored_frames(cursor: Cursor, image: Dataset, count: int, site: Conventions
         yield header
 
 
+def _source(image: Dataset, site: Conventions) -> tuple[Beam, str]:
+    """The beam that made the image, and why the image cannot be trusted, if it cannot."""
+    parts = [image, *(image.get("ExposureSequence") or [])]
+    doubts = [f"its {key} is not a number" for part in parts for key in _MUST_BE_READABLE if is_unreadable(part, key)]
+    low_kvp, high_kvp = _TUBE_KVP
+    is_mv = {not low_kvp <= kvp < high_kvp for part in parts if (kvp := number(part, "KVP"))}
+    if len(is_mv) > 1:
+        doubts.append("it holds both kV and MV exposures")
+    if not is_mv:
+        words = " ".join(str(image.get(keyword) or "") for keyword in ("RTImageLabel", "ManufacturerModelName"))
+        is_mv = {says is _SAYS_MV for says in (_SAYS_MV, _SAYS_KV) if says.search(words)}
+    source: Beam = site.source if len(is_mv) != 1 else "mv" if True in is_mv else "kv"
+    return source, next(iter(doubts), "")
+
+
+def _set_angle(header: Header, angle_deg: float | None, site: Conventions) -> None:
+    machine = header.need("machine", site.machine, "DICOM does not say where the kV source is mounted")
+    if header.source == "mv":
+        header.angle_deg = angle_deg
+        return
+    meaning = header.need("angle_is", site.angle_is, "GantryAngle may be the MV gantry's or the kV source's")
+    if angle_deg is not None and machine and meaning:
+        header.angle_deg = source_angle_deg(angle_deg, meaning, VENDORS[machine], "kv")
+
+
 def _gantry_angles(image: Dataset, count: int) -> list[float | None]:
     """One angle for a whole multi-frame image says nothing of where the gantry was for each frame."""
     by_frame = {
@@ -95,8 +126,9 @@ def _set_geometry(header: Header, image: Dataset, site: Conventions) -> None:
         header.unusable = "its pixels are not square"
     receptor_deg = turn_deg(0.0, number(image, "XRayImageReceptorAngle") or 0.0)
     orientation = [round(cosine, 2) for cosine in numbers(image, "RTImageOrientation") or _UPRIGHT]
-    if abs(receptor_deg) > _MAX_RECEPTOR_ANGLE_DEG or orientation != _UPRIGHT:
-        header.unusable = "the receptor is turned or tilted (XRayImageReceptorAngle, RTImageOrientation)"
+    tilted = orientation != _UPRIGHT or image.get("RTImagePlane") == "NON_NORMAL"
+    if abs(receptor_deg) > _MAX_RECEPTOR_ANGLE_DEG or tilted:
+        header.unusable = "the receptor is turned or tilted (XRayImageReceptorAngle, RTImagePlane, RTImageOrientation)"
 
     first_mm, receptor_mm = numbers(image, "RTImagePosition"), numbers(image, "XRayImageReceptorTranslation")
     if site.panel_offset_mm or len(first_mm) != 2 or len(receptor_mm) != 3:
@@ -117,6 +149,8 @@ def _set_times(headers: list[Header], image: Dataset) -> None:
     stamp = next((stamp for stamp in stamps if len(stamp) >= 14 and stamp[:14].isdecimal()), "")
     start = DT(stamp) if stamp else None
     start_s = start.replace(tzinfo=UTC).timestamp() if start else None
+    for header in headers:
+        header.dated = start is not None
     if len(headers) == 1:
         instance = number(image, "InstanceNumber")
         headers[0].number = None if instance is None else int(instance)
@@ -135,8 +169,9 @@ def _set_times(headers: list[Header], image: Dataset) -> None:
 
 def _couch(image: Dataset) -> Couch | None:
     x_mm, y_mm, z_mm = (number(image, f"TableTop{axis}Position") for axis in ("Lateral", "Longitudinal", "Vertical"))
-    keywords = ("PatientSupportAngle", "TableTopEccentricAngle", "TableTopPitchAngle", "TableTopRollAngle")
-    rotation_deg = max(abs(turn_deg(0.0, number(image, keyword) or 0.0)) for keyword in keywords)
-    if x_mm is None or y_mm is None or z_mm is None:
-        return Couch(None, (0.0, 0.0, rotation_deg)) if rotation_deg else None
-    return Couch((x_mm, y_mm, z_mm), (0.0, 0.0, rotation_deg))
+    position_mm = None if x_mm is None or y_mm is None or z_mm is None else (x_mm, y_mm, z_mm)
+    angles_deg = [number(image, keyword) for keyword in _COUCH_ANGLES]
+    if position_mm is None and all(angle_deg is None for angle_deg in angles_deg):
+        return None
+    pitch_deg, roll_deg, support_deg, eccentric_deg = (turn_deg(0.0, angle_deg or 0.0) for angle_deg in angles_deg)
+    return Couch(position_mm, (pitch_deg, roll_deg, turn_deg(0.0, support_deg + eccentric_deg)))

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from kvtrack.frame import Couch, Counts
+from kvtrack.frame import Beam, Couch, Counts
 from kvtrack.geometry import turn_deg
 from kvtrack_drivers.files import Cursor, Malformed, check_image_size
 from kvtrack_drivers.images.conventions import Conventions
@@ -15,14 +15,17 @@ from kvtrack_drivers.images.varian_compression import Compressed, table_bytes
 
 MAGIC = b"VMS.XI"
 INT32, FLOAT64 = 0, 1
+SOURCE_TYPES: dict[Beam, int] = {"mv": 1, "kv": 2}
 _LED_BY_LENGTH = (2, 4, 5)
 _MAX_PROPERTIES = 4096
 _MAX_PROPERTY_BYTES = 1 << 20
-_UNSET_INT32 = 2**31 - 1
+_UNSET_INT32, _UNSET_FLOAT = 2**31 - 1, 3.4028234663852886e38
 # The geometry has no term for a source offset. Up to here, what is left after moving the isocentre's pixel and the
 # angle is under 0.15 mm for a marker within 50 mm of the isocentre.
 _MAX_SOURCE_OFFSET_MM = 3.0
 _MAX_ANGLE_DISAGREEMENT_DEG = 1.0
+# A real panel in its place reads up to 0.13°. At this limit a marker 30 mm from the isocentre is 0.26 mm off.
+_MAX_PANEL_TURN_DEG = 0.5
 
 Properties = dict[str, Any]
 
@@ -40,10 +43,12 @@ def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
     properties = _read_properties(cursor)
 
     header = Header(columns, rows, site.full_scale or 2 ** (bits if 8 <= bits < 32 else 31) - 1, read_pixels)
-    header.series = properties.get("AcquisitionId")
+    source_type = properties.get("ImageSourceType", SOURCE_TYPES["kv"])
+    header.source = "mv" if source_type == SOURCE_TYPES["mv"] else "kv"
+    header.series = plausible(properties.get("AcquisitionId"), 2**31)
     seconds, nanoseconds = (plausible(properties.get(key), 2**31) for key in ("StartTime", "StartTimeRemainder"))
     if seconds is not None and nanoseconds is not None:
-        header.time_s = seconds + nanoseconds / 1e9
+        header.time_s, header.dated = seconds + nanoseconds / 1e9, True
     header.flipped = bool(properties.get("ImageFlipped"))
     if header.flipped:
         because = "ImageFlipped is set, and its meaning is unconfirmed"
@@ -52,8 +57,14 @@ def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
         header.mirror = site.mirror or "none"
     _set_angle(header, properties)
     _set_panel(header, properties, site)
-    _set_source_offset(header, properties, site)
-    header.couch = _couch(properties)
+    if header.source == "kv":
+        _set_source_offset(header, properties, site)
+    _set_couch(header, properties, site)
+    if site.breathing_channel is not None:
+        # It is exactly 0 while the gating system is not running.
+        header.breathing = plausible(properties.get(f"MMAmplitude{site.breathing_channel}")) or None
+    if source_type not in SOURCE_TYPES.values():
+        header.unusable = "its ImageSourceType is neither 1 (MV) nor 2 (kV)"
     return [header]
 
 
@@ -76,7 +87,7 @@ def _plain(cursor: Cursor, columns: int, rows: int, pixel_bytes: int) -> Callabl
 
 
 def _read_properties(cursor: Cursor) -> Properties:
-    """The numeric properties. Text ones are never read, so nothing about a patient can get out."""
+    """The properties that are set. Text is never read, so nothing about a patient can get out: it stands as NaN."""
     count = cursor.int32("properties")
     if not 0 < count <= _MAX_PROPERTIES:
         raise Malformed(f"claims {count} properties", f"byte {cursor.offset - 4}")
@@ -93,9 +104,12 @@ def _read_properties(cursor: Cursor) -> Properties:
             if not name or (kind not in (INT32, FLOAT64) and (kind not in _LED_BY_LENGTH or word < 0)):
                 raise Malformed("damaged property", f"byte {start + at - name_bytes - 12}")
             if kind == FLOAT64:
-                (properties[name],) = struct.unpack_from("<d", block, at - 4)
+                (value,) = struct.unpack_from("<d", block, at - 4)
                 at += 4
+                if abs(value) != _UNSET_FLOAT:
+                    properties[name] = value
             elif kind != INT32:
+                properties[name] = math.nan
                 at += word
             elif word != _UNSET_INT32:
                 properties[name] = word
@@ -114,25 +128,40 @@ def _mm(properties: Properties, name: str) -> float | None:
 def _set_angle(header: Header, properties: Properties) -> None:
     gantry_deg, source_deg = (plausible_angle(properties.get(key)) for key in ("GantryRtn", "KVSourceRtn"))
     source_deg = source_deg or None  # some machines leave it at exactly 0
-    if gantry_deg is None:
-        header.kv_angle_deg = None if source_deg is None else (180.0 - source_deg) % 360.0
+    if header.source == "mv":
+        header.angle_deg = None if gantry_deg is None else (180.0 - gantry_deg) % 360.0
+    elif gantry_deg is None:
+        header.angle_deg = None if source_deg is None else (180.0 - source_deg) % 360.0
     elif source_deg is None or abs(turn_deg(gantry_deg + 90.0, source_deg)) <= _MAX_ANGLE_DISAGREEMENT_DEG:
-        header.kv_angle_deg = (90.0 - gantry_deg) % 360.0
+        header.angle_deg = (90.0 - gantry_deg) % 360.0
     else:
         header.why_no_angle = "GantryRtn and KVSourceRtn disagree"
 
 
 def _set_panel(header: Header, properties: Properties, site: Conventions) -> None:
-    header.sad_mm, behind_mm = _mm(properties, "KVSourceVrt"), _mm(properties, "KVDetectorVrt")
+    """An MV frame carries the kV arm's properties too, and the other way round."""
+    arm = header.source.upper()
+    header.sad_mm, behind_mm = _mm(properties, f"{arm}SourceVrt"), _mm(properties, f"{arm}DetectorVrt")
     if header.sad_mm is not None and behind_mm is not None:
         header.sdd_mm = header.sad_mm + abs(behind_mm)
     header.pitch_mm = _mm(properties, "PixelWidth")
     if not math.isclose(header.pitch_mm or 0.0, _mm(properties, "PixelHeight") or 0.0, rel_tol=1e-4):
         header.unusable = "PixelWidth and PixelHeight differ"
-    lateral_mm, longitudinal_mm = _mm(properties, "KVDetectorLat"), _mm(properties, "KVDetectorLng")
+    lateral_mm, longitudinal_mm = _mm(properties, f"{arm}DetectorLat"), _mm(properties, f"{arm}DetectorLng")
     if lateral_mm is not None and longitudinal_mm is not None:
         header.set_offset(lateral_mm, 0.0)
-        header.add_panel_lng(longitudinal_mm, site, "KVDetectorLng")
+        header.add_panel_lng(longitudinal_mm, site, f"{arm}DetectorLng")
+    for name in (f"{arm}DetectorRtn", f"{arm}DetectorPitch"):
+        if abs(angle_deg := _turn_from(0.0, name, header, properties)) > _MAX_PANEL_TURN_DEG:
+            header.unusable = f"the panel is turned or tilted ({name} is {angle_deg:.1f}°)"
+
+
+def _turn_from(level_deg: float, name: str, header: Header, properties: Properties) -> float:
+    """An angle that is not set counts as level, but one that cannot be read spoils the frame."""
+    angle_deg = plausible_angle(properties.get(name, level_deg))
+    if angle_deg is None:
+        header.unusable = f"{name} is not an angle"
+    return 0.0 if angle_deg is None else turn_deg(level_deg, angle_deg)
 
 
 def _set_source_offset(header: Header, properties: Properties, site: Conventions) -> None:
@@ -154,17 +183,18 @@ def _set_source_offset(header: Header, properties: Properties, site: Conventions
         header.unusable = f"the source is more than {_MAX_SOURCE_OFFSET_MM:g} mm off the central axis"
     header.offset_u_mm += lever * lateral_mm
     header.offset_v_mm += lever * longitudinal_mm
-    if header.kv_angle_deg is not None:
-        header.kv_angle_deg += math.degrees(math.atan(lateral_mm / header.sad_mm))
+    if header.angle_deg is not None:
+        header.angle_deg += math.degrees(math.atan(lateral_mm / header.sad_mm))
 
 
-def _couch(properties: Properties) -> Couch | None:
-    lateral_mm, longitudinal_mm, vertical_mm = (_mm(properties, f"Couch{axis}") for axis in ("Lat", "Lng", "Vrt"))
-    if lateral_mm is None or longitudinal_mm is None or vertical_mm is None:
-        return None
-    turns_deg = [
-        turn_deg(level_deg, angle_deg)
-        for name, level_deg in (("CouchRtn", 180.0), ("CouchPit", 0.0), ("CouchRol", 0.0))
-        if (angle_deg := plausible_angle(properties.get(name))) is not None
-    ]
-    return Couch((lateral_mm, longitudinal_mm, -vertical_mm), (0.0, 0.0, max(map(abs, turns_deg), default=0.0)))
+def _set_couch(header: Header, properties: Properties, site: Conventions) -> None:
+    x_mm, y_mm, down_mm = (_mm(properties, f"Couch{axis}") for axis in ("Lat", "Lng", "Vrt"))
+    position_mm = None if x_mm is None or y_mm is None or down_mm is None else (x_mm, y_mm, -down_mm)
+    pitch_sign, roll_sign = site.couch_tilt_signs or (1, 1)
+    rotation_deg = (
+        pitch_sign * _turn_from(0.0, "CouchPit", header, properties),
+        roll_sign * _turn_from(0.0, "CouchRol", header, properties),
+        0.0 - _turn_from(180.0, "CouchRtn", header, properties),
+    )
+    if position_mm or properties.keys() & {"CouchPit", "CouchRol", "CouchRtn"}:
+        header.couch = Couch(position_mm, rotation_deg)

@@ -1,6 +1,6 @@
 """KIM's centroid file: seeds and the isocentre in DICOM axes and centimetres.
 
-Its first lines are the patient's number and name, which are read only to be masked.
+Its first lines are the patient's number and name, which are never shown or kept.
 """
 
 import re
@@ -33,10 +33,6 @@ def read_centroids(path: Path) -> PlannedMarkers:
             raise InputError(path, f"seeds {j} and {k} seem to be one marker; remove one, or a row that is unused")
     names = [f"seed {k} of the file" for k in range(1, len(points_cm))]
     return PlannedMarkers(names, 10.0 * points_cm[:-1], 10.0 * points_cm[-1], None, [])
-
-
-def centroid_identity(path: Path) -> str:
-    return " ".join(line for line in read_lines(path)[:2] if not _LOOKS_LABELLED.search(line))
 
 
 def _labelled(path: Path, lines: list[str]) -> Floats:

@@ -1,6 +1,5 @@
 """A planning system's export: finds the RT Plan and its Structure Set, checks that they match, and picks markers."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.plan import MAX_MARKERS
-from kvtrack_drivers.dicom import parsing, patient_identity
+from kvtrack_drivers.dicom import parsing
 from kvtrack_drivers.files import Malformed, reading
 from kvtrack_drivers.plans.planned_markers import SAME_MARKER_MM, PlannedMarkers
 from kvtrack_drivers.plans.rt_plan import read_setup
@@ -55,15 +54,6 @@ def read_export(paths: list[Path], choice: Choice) -> PlannedMarkers:
             raise Malformed("its markers and the RT Plan are not in one frame of reference")
     points_mm = np.array([centre for _, centre in markers.values()])
     return PlannedMarkers(list(markers), points_mm, setup.isocentre_mm, setup.patient_position, notes)
-
-
-def export_identity(paths: list[Path]) -> str:
-    """The patient that the first readable file names."""
-    for path in _files(paths)[:MAX_FILES]:
-        with suppress(InputError), reading(path) as file, parsing(file) as dataset:
-            if identity := patient_identity(dataset).strip():
-                return identity
-    return ""
 
 
 def _files(paths: list[Path]) -> list[Path]:

@@ -7,10 +7,10 @@ import numpy as np
 from pydicom import Dataset
 from scipy.sparse.csgraph import connected_components
 
-from kvtrack.errors import printable, without_identity
 from kvtrack.geometry import Floats
 from kvtrack_drivers.dicom import number, numbers, patient_identity
 from kvtrack_drivers.files import Malformed, natural_order
+from kvtrack_drivers.identity import without_identity
 
 _MAX_CONTOURS = 400
 # Contours on neighbouring slices belong to one marker if their outlines come this close.
@@ -54,7 +54,7 @@ def read_rois(structures: Dataset) -> list[Roi]:
 
 def without_patient(name: str, dataset: Dataset) -> str:
     """An ROI's or a beam's name as it may be shown."""
-    return printable(without_identity(name, patient_identity(dataset)).strip())
+    return without_identity(name.strip(), patient_identity(dataset))
 
 
 def marker_centres(roi: Roi, largest_mm: float) -> list[Floats] | None:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from kvtrack.errors import InputError, is_patient_folder
+from kvtrack.errors import InputError
 from kvtrack_drivers.files import MAX_FRAMES, natural_order
-from kvtrack_drivers.images.conventions import Conventions
+from kvtrack_drivers.images.conventions import Conventions, is_iview_folder
 from kvtrack_drivers.images.registry import FORMATS, Format, site_format
 
 MAX_DEPTH = 6
@@ -19,7 +19,10 @@ def may_hold_frames(folder_name: str) -> bool:
 
 
 def find_frame_files(path: Path, site: Conventions) -> tuple[Format, list[list[Path]]]:
-    """The format, and its files in name order, folder by folder. Sub-folders count only if `path` has no frames."""
+    """The format, and its files in name order, folder by folder.
+
+    Sub-folders count only if `path` has no frames, or if they are iView's.
+    """
     listings = _walk(path) if path.is_dir() else {path.parent: [path.name]}
     if not path.exists():
         raise InputError(path, "No such file or directory")
@@ -28,8 +31,14 @@ def find_frame_files(path: Path, site: Conventions) -> tuple[Format, list[list[P
         folder: [folder / name for name in sorted(filter(form.claims, names), key=natural_order)]
         for folder, names in listings.items()
     }
-    found = [groups[path]] if groups.get(path) else [files for files in groups.values() if files]
-    if len({tuple(filter(is_patient_folder, files[0].parent.parts)) for files in found}) > 1:
+    found = [
+        files
+        for folder, files in groups.items()
+        if files and (folder == path or not groups.get(path) or is_iview_folder(folder.relative_to(path)))
+    ]
+    # Elekta keeps each patient's images under patient_<ID>/.
+    patients = {tuple(p for p in files[0].parent.parts if p.lower().startswith("patient_")) for files in found}
+    if len(patients - {()}) > 1:
         raise InputError(path, "holds more than one patient's images; give one scan's folder")
     return form, found
 

@@ -1,84 +1,101 @@
-"""Every frame of a scan, described and put in time order, with no pixel decoded."""
+"""Every frame of a scan, kV and MV, described and put in time order, with no pixel decoded."""
 
-import math
+from bisect import bisect
 from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import pairwise
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kvtrack.errors import InputError
-from kvtrack_drivers.files import MAX_FRAMES, frame_name, reading
-from kvtrack_drivers.images.conventions import Conventions
-from kvtrack_drivers.images.header import Header
-from kvtrack_drivers.images.registry import Format
+from kvtrack_drivers.files import MAX_FRAMES, reading
+from kvtrack_drivers.images.angle_delay import AngleDelay
+from kvtrack_drivers.images.conventions import VENDORS, Conventions, is_iview_folder
+from kvtrack_drivers.images.his import sequence_number
+from kvtrack_drivers.images.registry import Format, site_format
+from kvtrack_drivers.scans.acquisitions import Acquisitions
+from kvtrack_drivers.scans.portal_clock import on_one_clock
 from kvtrack_drivers.scans.scan_files import find_frame_files
+from kvtrack_drivers.scans.scan_times import in_time_order, start_s, with_times
+from kvtrack_drivers.scans.stored_frame import StoredFrame
 
-# A stamp in whole seconds is up to 1 s early, and so is the one that the count started from.
-_STAMP_TOLERANCE_S = 2.0
-
-
-@dataclass(slots=True)
-class StoredFrame:
-    path: Path
-    header: Header | None
-    """None for a file that cannot be read; `error` says why."""
-    error: InputError | None = None
-    acquisition: int = 0
-    identity: str = field(default="", repr=False)
-    """Its header's, or for a file that cannot be read, a neighbour's."""
-
-    @property
-    def name(self) -> str:
-        return frame_name(self.path.name, self.identity)
+_Run = list[StoredFrame]
+"""The frames of one series."""
 
 
 @dataclass(slots=True)
 class ScanIndex:
     format: Format
     frames: list[StoredFrame]
-    left_out: int
-    """Empty and unexposed frames, and files of another kind."""
+    left_out: list[Path]
+    """The files of empty and unexposed frames, and files of another kind."""
+    two_clocks: InputError | None = None
+    """Why the MV frames come after the kV frames, and not among them."""
 
 
-def index_scan(path: Path, site: Conventions) -> ScanIndex:
-    form, folders = find_frame_files(path, site)
-    runs: list[list[StoredFrame]] = []
-    left_out = 0
-    for files in folders:
-        frames = _describe(files, form, site)
-        left_out += len(files) - len({frame.path for frame in frames})
-        headers = [frame.header for frame in frames if frame.header]
+def index_scan(path: Path, site: Conventions, portal: Conventions | None = None) -> ScanIndex:
+    """`site` may be a portal's, for a folder that is known to hold MV frames."""
+    if site.source == "mv":
+        site, portal = site.model_copy(update={"source": "kv"}), site
+        unmarked = portal
+    else:
+        portal, unmarked = portal or site.for_portal(), site
+    runs: list[_Run] = []
+    found = _find_files(path, site, portal)
+    index = ScanIndex(found[0][0], [], [])
+    for form, files in found:
+        below = files[0].parent.relative_to(path if path.is_dir() else path.parent)
+        in_iview = is_iview_folder(below) or is_iview_folder(Path(path.absolute().name))
+        first = portal if in_iview or form is not index.format else unmarked
+        frames = _describe(files, form, first, portal if first is site else site)
         if form.pair:
-            form.pair(headers, str(files[0].parent), site)
+            form.pair([frame.header for frame in frames if frame.header], str(files[0].parent), first)
             _refuse_shared_numbers(frames)
-        left_out += sum(not header.exposed for header in headers)
+        if form.listed_numbers and path.is_dir():
+            _note_missing(frames, form.listed_numbers(str(files[0].parent), first))
+        index.left_out += sorted(set(files) - {frame.path for frame in frames})
+        index.left_out += [frame.path for frame in frames if frame.header and not frame.header.exposed]
         runs += _by_series([frame for frame in frames if not frame.header or frame.header.exposed])
     if sum(map(len, runs)) > MAX_FRAMES:
         raise InputError(path, f"holds more than {MAX_FRAMES:,} frames")
-    runs = [_in_time_order(_with_times(run, site)) for run in runs]
-    # XVI's clock restarts in each folder, so there the folders stay in the order of their names.
-    if form.machine != "elekta-xvi":
-        runs.sort(key=_start_s)
-    for acquisition, run in enumerate(runs):
-        for frame in run:
-            frame.acquisition = acquisition
-    return ScanIndex(form, [frame for run in runs for frame in run], left_out)
+    kv, mv = (_in_order([run for run in runs if run[0].source == each.source], each) for each in (site, portal))
+    machine = index.format.machine or site.machine
+    try:
+        index.frames = on_one_clock(kv, mv, VENDORS[machine] if machine else None, portal.clock_ahead_s)
+    except InputError as error:
+        index.frames, index.two_clocks = kv + mv, error
+    return index
 
 
-def _describe(files: list[Path], form: Format, site: Conventions) -> list[StoredFrame]:
+def _find_files(path: Path, site: Conventions, portal: Conventions) -> list[tuple[Format, list[Path]]]:
+    """Folder by folder. The portal's files may be of another format than the kV imager's, and a scan may have none."""
+    form, folders = find_frame_files(path, site)
+    found = [(form, files) for files in folders]
+    if site_format(portal) not in (None, form):
+        with suppress(InputError):
+            portal_form, folders = find_frame_files(path, portal)
+            found += [(portal_form, files) for files in folders]
+    return found
+
+
+def _describe(files: list[Path], form: Format, site: Conventions, other: Conventions) -> list[StoredFrame]:
+    """A file that turns out to be the other panel's is read again with that panel's settings."""
     describe = form.load_reader()
     frames: list[StoredFrame] = []
     for path in files:
         try:
             with reading(path) as file:
-                frames += [StoredFrame(path, header) for header in describe(file, path.name, site)]
+                headers = describe(file, path.name, site)
+                if headers and headers[0].source != site.source:
+                    file.seek(0)
+                    headers = describe(file, path.name, other)
+            frames += [StoredFrame(path, header) for header in headers]
         except InputError as error:
-            frames.append(StoredFrame(path, None, error))
-    identity = next((frame.header.identity for frame in frames if frame.header), "")
+            frames.append(StoredFrame(path, None, error, source=site.source))
+    neighbour = next((frame.header for frame in frames if frame.header), None)
     for frame in frames:
-        frame.identity = identity = frame.header.identity if frame.header else identity
-        frame.error = frame.error and frame.error.masked(identity)
+        if neighbour := frame.header or neighbour:
+            frame.source, frame.identity = neighbour.source, neighbour.identity
     return frames
 
 
@@ -92,63 +109,44 @@ def _refuse_shared_numbers(frames: list[StoredFrame]) -> None:
                 raise InputError(frame.path, f"frame {frame.header.number} is also in {owner.name}; remove one of them")
 
 
-def _by_series(frames: list[StoredFrame]) -> list[list[StoredFrame]]:
+def _note_missing(frames: list[StoredFrame], listed: list[int]) -> None:
+    """A file that is there but cannot be read is reported as such, and not as missing too."""
+    timed = {f.header.number: f for f in frames if f.header and f.header.exposed and f.time_s is not None}
+    numbers = sorted(number for number in timed if number is not None)
+    present = {frame.header.number if frame.header else sequence_number(frame.path.name) for frame in frames}
+    before: dict[int, list[int]] = defaultdict(list)
+    for number in listed:
+        if number not in present and numbers:
+            before[bisect(numbers, number)].append(number)
+    for k, missing in before.items():
+        if k < len(numbers):
+            timed[numbers[k]].missing_before = tuple(missing)
+        else:
+            timed[numbers[-1]].missing_after = tuple(missing)
+
+
+def _by_series(frames: list[StoredFrame]) -> list[_Run]:
     """An unreadable file goes with the file before it."""
-    runs: dict[Any, list[StoredFrame]] = defaultdict(list)
+    runs: dict[Any, _Run] = defaultdict(list)
     series = next((frame.header.series for frame in frames if frame.header), None)
     for frame in frames:
         series = frame.header.series if frame.header else series
-        runs[series].append(frame)
+        runs[frame.source, series].append(frame)
     return list(runs.values())
 
 
-def _with_times(run: list[StoredFrame], site: Conventions) -> list[StoredFrame]:
-    """Gives a time to frames whose files have only whole seconds, or only a number."""
-    headers = [frame.header for frame in run if frame.header]
-    stamps = {header.whole_second for header in headers}
-    one_a_second = None not in stamps and len(stamps) == len(headers)
-    if one_a_second or any(header.time_s is not None for header in headers):
-        for header in headers:
-            header.time_s = header.stamp_s
-        return run
-    counted = [
-        header for header in headers if header.number is not None and (header.unset or header.kv_angle_deg is not None)
-    ]
-    if site.frame_rate_hz:
-        _count_time(sorted(counted, key=lambda header: header.number or 0), site.frame_rate_hz, run[0].path.parent)
-    else:
-        for header in counted:
-            header.need("frame_rate_hz", None, "the files do not time a frame finer than a second")
-    return run
-
-
-def _count_time(headers: list[Header], rate_hz: float, folder: Path) -> None:
-    """t = t₀ + (n − n₀) / rate, so that a missing file leaves a gap. A pause in the stamps starts a new count."""
-    if not headers:
-        return
-    headers[0].time_s = time_s = headers[0].whole_second or 0.0
-    stamps_run = len({header.whole_second for header in headers}) > 1
-    for before, header in pairwise(headers):
-        step_s = ((header.number or 0) - (before.number or 0)) / rate_hz
-        time_s += step_s
-        if stamps_run and header.whole_second is not None and before.whole_second is not None:
-            if header.whole_second - before.whole_second >= math.ceil(step_s) + 1.0:
-                time_s = max(time_s, header.whole_second)
-            elif abs(header.whole_second - time_s) > _STAMP_TOLERANCE_S:
-                cause = f"the frames' time stamps do not fit the site's frame_rate_hz of {rate_hz:g}"
-                raise InputError(folder, cause, f"frame {header.number}")
-        header.time_s = time_s
-
-
-def _in_time_order(run: list[StoredFrame]) -> list[StoredFrame]:
-    """A frame with no time keeps its place after the file before it."""
-    keyed, time_s = [], -math.inf
-    for frame in run:
-        if frame.header and frame.header.time_s is not None:
-            time_s = frame.header.time_s
-        keyed.append((time_s, frame))
-    return [frame for _, frame in sorted(keyed, key=lambda pair: pair[0])]
-
-
-def _start_s(run: list[StoredFrame]) -> float:
-    return next((frame.header.time_s for frame in run if frame.header and frame.header.time_s is not None), math.inf)
+def _in_order(runs: list[_Run], site: Conventions) -> list[StoredFrame]:
+    """One panel's frames, with their times, their acquisitions and their angles at the moment of exposure."""
+    runs = [in_time_order(with_times(run, site)) for run in runs]
+    # Where the clock restarts in each folder, the folders stay in the order of their names.
+    if any(frame.header.dated for run in runs for frame in run if frame.header):
+        runs.sort(key=start_s)
+    acquisitions, angle_delay = Acquisitions(), AngleDelay(site.angle_delay_ms)
+    for run in runs:
+        described = [frame.header for frame in run if frame.header]
+        for header in described:
+            acquisitions.follow(str(run[0].path.parent), header)
+            angle_delay.apply(header, acquisitions.number)
+        for frame in run:
+            frame.acquisition = max(acquisitions.number, 0)
+    return [frame for run in runs for frame in run]

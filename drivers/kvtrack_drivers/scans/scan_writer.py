@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from kvtrack.errors import InputError
-from kvtrack.frame import Frame
+from kvtrack.frame import Beam, Frame
 from kvtrack.geometry import turn_deg
+from kvtrack.ports import KV_MINUS_MV_DEG
 from kvtrack_drivers.images import frames_xml, his, hnd, xim
 from kvtrack_drivers.images.conventions import Machine
 from kvtrack_drivers.images.varian_compression import compress
@@ -21,19 +22,31 @@ _Files = Iterator[tuple[Path, bytes]]
 # Added to the frames' times, for the formats that hold a date.
 EPOCH_S = 1_700_000_000
 _HIS_EXTRA_BYTES = 32
-_HND_UNSET = 99999999.0
 
 CONVENTIONS: dict[Machine, dict[str, object]] = {
     "elekta-xvi": {},
     "varian-truebeam": {"panel_lng_sign": 1},
     "varian-obi": {"mirror": "none", "panel_lng_sign": 1, "couch_mm_per_unit": [10, 10, -10]},
 }
-"""The site settings that read these scans back. OBI also needs `frame_rate_hz`."""
+"""The site settings that read these scans back. OBI also needs `frame_rate_hz`. Breathing is in channel 0."""
+PORTAL_CONVENTIONS: dict[Machine, dict[str, object]] = {
+    "elekta-xvi": {"mirror": "none"},
+    "varian-truebeam": {"panel_lng_sign": 1},
+}
+"""The same for their MV frames. OBI's format has none."""
 
 
 def write_scan(folder: Path, machine: Machine, frames: Iterable[Frame]) -> None:
-    """One sub-folder for each acquisition, none of which may exist yet. Frames are taken one at a time."""
-    acquisitions = itertools.groupby(frames, key=lambda frame: frame.exposure.acquisition)
+    """One sub-folder for each kV acquisition, none of which may exist yet. Frames are taken one at a time."""
+    latest: int | None = None
+
+    def kv_acquisition(frame: Frame) -> int:
+        nonlocal latest
+        if frame.exposure.source == "kv" or latest is None:
+            latest = frame.exposure.acquisition
+        return latest
+
+    acquisitions = itertools.groupby(frames, key=kv_acquisition)
     files = (file for index, (_, run) in enumerate(acquisitions) for file in _FILES[machine](folder, index, run))
     # Writing a frame takes about as long as making the next, so the two overlap.
     with ThreadPoolExecutor(1) as disk:
@@ -61,19 +74,26 @@ def _panel_offset_mm(frame: Frame) -> tuple[float, float]:
 
 
 def _xvi_files(root: Path, index: int, frames: Iterable[Frame]) -> _Files:
+    """Each panel has its own folder and listing, and its clock starts at its own first frame."""
     uid = f"2.25.{index + 1}"
-    folder = _new_folder(root / f"img_{uid}")
-    entries, start_s = [], None
-    for seq, frame in enumerate(frames, 1):
-        view, width_mm = frame.exposure.view, frame.panel.pitch_mm * frame.pixels.shape[1]
-        if (view.sad_mm, view.sdd_mm, round(width_mm, 3)) != (his.SAD_MM, his.SDD_MM, his.PANEL_MM):
-            fixed = f"SAD {his.SAD_MM:g} mm, SDD {his.SDD_MM:g} mm and a {his.PANEL_MM:g} mm panel"
-            raise InputError(folder, f"XVI files can only stand for {fixed}")
-        start_s = frame.exposure.time_s if start_s is None else start_s
-        yield folder / f"{seq:05}.{uid}.his", his_bytes(frame)
-        entries.append(frames_xml_entry(frame, seq, start_s))
-    document = f'<?xml version="1.0"?>\n<ProjectionSet><Frames>\n{"".join(entries)}</Frames></ProjectionSet>\n'
-    yield folder / frames_xml.FILE_NAME, document.encode()
+    folders: dict[Beam, Path] = {"kv": root / f"img_{uid}", "mv": root / "iView" / f"img_{uid}"}
+    entries: dict[Beam, list[str]] = {}
+    start_s: dict[Beam, float] = {}
+    for frame in frames:
+        source, view = frame.exposure.source, frame.exposure.view
+        width_mm = frame.panel.pitch_mm * frame.pixels.shape[1]
+        if (view.sad_mm, view.sdd_mm, round(width_mm, 3)) != (his.SAD_MM, his.SDD_MM[source], his.PANEL_MM):
+            fixed = f"SAD {his.SAD_MM:g} mm, SDD {his.SDD_MM[source]:g} mm and a {his.PANEL_MM:g} mm panel"
+            raise InputError(folders[source], f".his files can only stand for {fixed}")
+        if source not in entries:
+            _new_folder(folders[source])
+            entries[source], start_s[source] = [], frame.exposure.time_s
+        seq = len(entries[source]) + 1
+        yield folders[source] / f"{seq:05}.{uid}.his", his_bytes(frame)
+        entries[source].append(frames_xml_entry(frame, seq, start_s[source]))
+    for source, listed in entries.items():
+        document = f'<?xml version="1.0"?>\n<ProjectionSet><Frames>\n{"".join(listed)}</Frames></ProjectionSet>\n'
+        yield folders[source] / frames_xml.FILE_NAME, document.encode()
 
 
 def his_bytes(frame: Frame) -> bytes:
@@ -88,12 +108,13 @@ def his_bytes(frame: Frame) -> bytes:
 
 def frames_xml_entry(frame: Frame, seq: int, start_s: float) -> str:
     offset_u_mm, offset_v_mm = _panel_offset_mm(frame)
+    is_mv = frame.exposure.source == "mv"
     fields = {
         "Seq": seq,
         "DeltaMs": round(1000 * (frame.exposure.time_s - start_s)),
-        "GantryAngle": f"{turn_deg(90.0, frame.exposure.view.angle_deg):.5f}",
-        "Exposed": True,
-        "MVOn": False,
+        "GantryAngle": f"{turn_deg(0.0 if is_mv else KV_MINUS_MV_DEG['elekta'], frame.exposure.view.angle_deg):.5f}",
+        "Exposed": not is_mv,
+        "MVOn": is_mv,
         "UCentre": f"{-offset_u_mm:.5f}",
         "VCentre": f"{offset_v_mm:.5f}",
         "Inactive": False,
@@ -108,40 +129,45 @@ def _elements(fields: dict[str, object]) -> str:
 def _truebeam_files(root: Path, index: int, frames: Iterable[Frame]) -> _Files:
     folder = _new_folder(root / "Acquisitions" / str(index + 1))
     for number, frame in enumerate(frames):
-        yield folder / f"Proj_{number:05}.xim", xim_bytes(frame, xim_properties(frame))
+        prefix = "MV" if frame.exposure.source == "mv" else "Proj"
+        yield folder / f"{prefix}_{number:05}.xim", xim_bytes(frame, xim_properties(frame))
 
 
 def xim_properties(frame: Frame) -> dict[str, float]:
     exposure, (offset_u_mm, offset_v_mm) = frame.exposure, _panel_offset_mm(frame)
-    gantry_deg = (90.0 - exposure.view.angle_deg) % 360.0
+    arm = exposure.source.upper()
+    gantry_deg = ((180.0 if exposure.source == "mv" else 90.0) - exposure.view.angle_deg) % 360.0
     seconds, nanoseconds = divmod(round(exposure.time_s * 1e9), 10**9)
     properties = {
         "AcquisitionId": exposure.acquisition + 1,
+        "ImageSourceType": xim.SOURCE_TYPES[exposure.source],
         "StartTime": EPOCH_S + seconds,
         "StartTimeRemainder": nanoseconds,
         "GantryRtn": gantry_deg,
         "KVSourceRtn": gantry_deg + 90.0,
-        "KVSourceVrt": exposure.view.sad_mm / 10,
-        "KVDetectorVrt": (exposure.view.sad_mm - exposure.view.sdd_mm) / 10,
-        "KVDetectorLat": offset_u_mm / 10,
-        "KVDetectorLng": offset_v_mm / 10,
+        f"{arm}SourceVrt": exposure.view.sad_mm / 10,
+        f"{arm}DetectorVrt": (exposure.view.sad_mm - exposure.view.sdd_mm) / 10,
+        f"{arm}DetectorLat": offset_u_mm / 10,
+        f"{arm}DetectorLng": offset_v_mm / 10,
         "PixelWidth": frame.panel.pitch_mm / 10,
         "PixelHeight": frame.panel.pitch_mm / 10,
         "ImageFlipped": 0,
     }
+    if exposure.couch:
+        properties["CouchPit"], properties["CouchRol"] = (angle % 360.0 for angle in exposure.couch.rotation_deg[:2])
+    if frame.breathing is not None:
+        properties["MMAmplitude0"] = float(frame.breathing)
     return properties | _varian_couch(frame, "CouchRtn")
 
 
 def _varian_couch(frame: Frame, rotation_name: str) -> dict[str, float]:
     if not (couch := frame.exposure.couch):
         return {}
-    x_mm, y_mm, z_mm = couch.position_mm or (0.0, 0.0, 0.0)
-    return {
-        "CouchLat": x_mm / 10,
-        "CouchLng": y_mm / 10,
-        "CouchVrt": -z_mm / 10,
-        rotation_name: 180.0 - couch.rotation_deg[2],
-    }
+    fields = {rotation_name: 180.0 - couch.rotation_deg[2]}
+    if couch.position_mm:
+        x_mm, y_mm, z_mm = couch.position_mm
+        fields |= {"CouchLat": x_mm / 10, "CouchLng": y_mm / 10, "CouchVrt": -z_mm / 10}
+    return fields
 
 
 def xim_bytes(frame: Frame, properties: dict[str, float]) -> bytes:
@@ -166,6 +192,8 @@ def _obi_files(root: Path, index: int, frames: Iterable[Frame]) -> _Files:
     """OBI holds one panel position for a whole scan: the first frame's. Flex is left for calibration to find."""
     folder = _new_folder(root / f"Acquisition{index + 1}" / "Scan0")
     for number, frame in enumerate(frames):
+        if frame.exposure.source == "mv":
+            raise InputError(root, "OBI files cannot hold MV frames; choose another machine")
         if number == 0:
             yield folder.parent / hnd.INFO_NAME, _projection_info(frame).encode()
         yield folder / f"Proj_{number:05}.hnd", hnd_bytes(frame)
@@ -202,7 +230,7 @@ def hnd_bytes(frame: Frame) -> bytes:
     struct.pack_into("16s", header, hnd.STAMP_OFFSET, stamp.encode())
     struct.pack_into("<2I", header, hnd.SIZE_OFFSET, columns, rows)
     for name, offset in hnd.FLOAT_OFFSETS.items():
-        struct.pack_into("<d", header, offset, fields.get(name, _HND_UNSET))
+        struct.pack_into("<d", header, offset, fields.get(name, hnd.UNSET))
     return b"".join([header, *compress(frame.pixels)])
 
 

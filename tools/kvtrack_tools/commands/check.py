@@ -5,7 +5,6 @@ def command(config: options.Config) -> None:
     """Check a site file and its plan, and print every value that the service would use."""
     import yaml
 
-    from kvtrack.errors import without_patient_id
     from kvtrack_tools.site import load_site
 
     site = load_site(config)
@@ -16,9 +15,9 @@ def command(config: options.Config) -> None:
         "control_socket": str(site.config.socket_path),
     }
     order = ("mode", "imager", "plan", "gate", "markers", "motion", "timing", "outputs", "record", "control_socket")
-    print(f"# {without_patient_id(config)} is valid.")
+    print(f"# {config} is valid.")
     if site.plan:
         whose = "the plan's own" if site.plan.gate else "the site's"
         print(f"# The plan has {len(site.plan.markers)} markers. The gate below is {whose}.")
     text = yaml.safe_dump({key: effective[key] for key in order}, sort_keys=False, default_flow_style=None, width=120)
-    print("\n".join(map(without_patient_id, text.splitlines())))
+    print(text, end="")

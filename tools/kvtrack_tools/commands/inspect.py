@@ -12,7 +12,6 @@ def command(
     ] = None,
 ) -> None:
     """Show what kvtrack understands of a scan: format, frames, angles, geometry and a picture."""
-    from kvtrack.errors import without_patient_id
     from kvtrack_drivers.images.conventions import Conventions
     from kvtrack_drivers.scans.scan_index import index_scan
     from kvtrack_tools.commissioning.scan_picture import save_picture
@@ -22,4 +21,4 @@ def command(
     survey = Survey(path, index_scan(path, read_folder_settings(site) if site else Conventions()))
     for name, value in survey.lines():
         print(f"{name:<18}{value}")
-    print(f"{'Picture':<18}{without_patient_id(save_picture(survey, picture))}")
+    print(f"{'Picture':<18}{save_picture(survey, picture)}")

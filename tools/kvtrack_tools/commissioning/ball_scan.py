@@ -13,7 +13,7 @@ from kvtrack.markers.finder import MarkerFinder
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.plan import Marker, Plan
 from kvtrack.settings import validate
-from kvtrack_drivers.imagers.flex import Turning
+from kvtrack_drivers.calibration.flex import Turning
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.scans.scan import open_scan
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from kvtrack_drivers.imagers.calibration import Check
+from kvtrack_drivers.calibration.calibration_file import Check
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import FlexFit
 from kvtrack_tools.commissioning.shift_proof import ShiftProof

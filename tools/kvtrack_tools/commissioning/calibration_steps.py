@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import yaml
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack.geometry import Vector
 from kvtrack.settings import load
-from kvtrack_drivers.imagers.calibration import Calibration, Check
+from kvtrack.whole_file import write_whole
+from kvtrack_drivers.calibration.calibration_file import Calibration, Check
 from kvtrack_tools.commissioning.ball_scan import find_ball
 from kvtrack_tools.commissioning.calibration_report import write_flex_report, write_shift_report
 from kvtrack_tools.commissioning.flex_fit import fit_flex
@@ -61,20 +62,15 @@ def calibrate_shift(scan: Path, site: Path, ball_mm: float, out: Path, moved_mm:
         f"{axis} {seen:+.2f} for {stated:+g}"
         for axis, seen, stated in zip("XYZ", proof.measured_mm, moved_mm, strict=True)
     )
-    next_step = f"For `mode: commissioned`, add under `imager`: calibration: {without_patient_id(path.absolute())}"
+    next_step = f"For `mode: commissioned`, add under `imager`: calibration: {path.absolute()}"
     passed, text = _outcome(proof.checks, report, next_step, proof.advice)
     return Outcome(passed, f"Measured shift, mm: {moves}\n{text}")
 
 
 def _save(calibration: Calibration, path: Path) -> None:
-    """Whole or not at all, as a service may be starting."""
     content = calibration.model_dump(mode="json", exclude_defaults=True)
-    draft = path.with_suffix(".draft")
-    draft.write_text(
-        _FIRST_LINE + yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120),
-        "utf-8",
-    )
-    draft.replace(path)
+    text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+    write_whole(path, _FIRST_LINE + text)
 
 
 def _outcome(checks: list[Check], report: Path, next_step: str, advice: str) -> Outcome:
@@ -83,4 +79,4 @@ def _outcome(checks: list[Check], report: Path, next_step: str, advice: str) -> 
         f"{'pass' if check.passed else 'FAIL'}  {check.name}: {check.measured:g} ({check.bound})" for check in checks
     ]
     verdict = f"Passed. {next_step}" if passed else f"Not passed. {advice}".strip()
-    return Outcome(passed, "\n".join([*lines, f"Report: {without_patient_id(report)}", verdict]))
+    return Outcome(passed, "\n".join([*lines, f"Report: {report}", verdict]))

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from kvtrack.geometry import Floats
-from kvtrack_drivers.imagers.calibration import Check
-from kvtrack_drivers.imagers.flex import DIRECTIONS, TERMS, Direction, Flex, FlexCurve, flex_terms
+from kvtrack_drivers.calibration.calibration_file import Check
+from kvtrack_drivers.calibration.flex import DIRECTIONS, TERMS, Direction, Flex, FlexCurve, flex_terms
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.scans.angles import arc_deg
 

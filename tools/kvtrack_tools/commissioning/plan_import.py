@@ -1,7 +1,6 @@
 """From a planning system's files to a plan file."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +9,9 @@ import yaml
 from kvtrack.errors import InputError
 from kvtrack.plan import PATIENT_SIGNS, Marker, PatientPosition, Plan
 from kvtrack.settings import validate
-from kvtrack_drivers.plans.centroid_file import centroid_identity, read_centroids
-from kvtrack_drivers.plans.dicom_export import Choice, export_identity, looks_like_dicom, read_export
+from kvtrack.whole_file import write_whole
+from kvtrack_drivers.plans.centroid_file import read_centroids
+from kvtrack_drivers.plans.dicom_export import Choice, looks_like_dicom, read_export
 from kvtrack_drivers.plans.planned_markers import PlannedMarkers
 
 
@@ -26,17 +26,7 @@ class Request(NamedTuple):
 
 
 def import_plan(sources: list[Path], out: Path, request: Request) -> str:
-    """Writes the plan, and returns what the user should check. Exports are often named after their patient."""
-    try:
-        return _import(sources, out, request)
-    except InputError as error:
-        identity = ""
-        with suppress(InputError):
-            identity = export_identity(sources) if _is_export(sources) else centroid_identity(sources[0])
-        raise error.masked(identity) from None
-
-
-def _import(sources: list[Path], out: Path, request: Request) -> str:
+    """Writes the plan, and returns what the user should check."""
     if out.exists():
         raise InputError(out, "already exists; choose another name or remove it")
     marker = validate(Marker, {"position_mm": (0, 0, 0), **request.marker}, "the marker options")
@@ -51,8 +41,7 @@ def _import(sources: list[Path], out: Path, request: Request) -> str:
     }
     validate(Plan, content, sources[0], under="the imported plan")
     out.parent.mkdir(parents=True, exist_ok=True)
-    with out.open("x", encoding="utf-8") as file:
-        yaml.safe_dump(content, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    write_whole(out, yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True))
 
     lines = [
         f"Patient position {position}. Millimetres from the isocentre, in room axes:",

@@ -18,9 +18,9 @@ def save_picture(survey: Survey, path: Path | None) -> Path:
     elif path.exists():
         raise InputError(path, "already exists; choose another name or remove it")
     angles = [
-        (k, frame.header.kv_angle_deg % 360.0)
+        (k, frame.header.angle_deg % 360.0)
         for k, frame in enumerate(survey.index.frames, 1)
-        if frame.header and frame.header.kv_angle_deg is not None
+        if frame.header and frame.header.angle_deg is not None
     ]
     with_angles = len(angles) > 1
     figure = new_figure(12.0 if with_angles else 8.0, 6.0)

@@ -12,7 +12,8 @@ from kvtrack.frame import Counts
 from kvtrack.geometry import turn_deg
 from kvtrack_drivers.files import reading
 from kvtrack_drivers.images.header import Header
-from kvtrack_drivers.scans.scan_index import ScanIndex, StoredFrame
+from kvtrack_drivers.scans.scan_index import ScanIndex
+from kvtrack_drivers.scans.stored_frame import StoredFrame
 
 _MOST_LISTED = 8
 
@@ -31,7 +32,7 @@ class Survey:
                     pixels_of(frame, frame.header)
                     self.readable.append((frame, frame.header))
                 except InputError as error:
-                    frame.error = error.masked(frame.identity)
+                    frame.error = error
         if not self.readable:
             errors = (frame.error for frame in index.frames if frame.error)
             raise next(errors, InputError(path, "holds no exposed kV frames"))
@@ -39,7 +40,9 @@ class Survey:
     def lines(self) -> Iterator[Line]:
         headers = [header for _, header in self.readable]
         usable = sum(not header.lost("") for header in headers)
-        left_out = f"; {self.index.left_out} more left out as empty, unexposed or not kV" if self.index.left_out else ""
+        left_out = (
+            f"; {len(self.index.left_out)} more left out as empty, unexposed or not kV" if self.index.left_out else ""
+        )
         yield "Format", self.index.format.title
         yield "Frames", f"{len(self.index.frames)}, of which {usable} can be tracked{left_out}"
         yield from self._motion_lines()
@@ -80,9 +83,9 @@ def pixels_of(frame: StoredFrame, header: Header) -> Counts:
 
 
 def angle_text(header: Header) -> str:
-    if header.kv_angle_deg is None:
+    if header.angle_deg is None:
         return "angle not interpreted" if "angle_is" in header.unset else "no angle"
-    return f"kV source at {round(header.kv_angle_deg, 1) % 360.0:.1f}°"
+    return f"{header.source[0].replace('m', 'M')}V source at {round(header.angle_deg, 1) % 360.0:.1f}°"
 
 
 def _timing(run: list[Header]) -> str:
@@ -94,7 +97,7 @@ def _timing(run: list[Header]) -> str:
 
 
 def _turning(run: list[Header]) -> str:
-    angles_deg = np.array([round(header.kv_angle_deg, 1) % 360.0 for header in run if header.kv_angle_deg is not None])
+    angles_deg = np.array([round(header.angle_deg, 1) % 360.0 for header in run if header.angle_deg is not None])
     if not len(angles_deg):
         return angle_text(run[0])
     steps_deg = turn_deg(angles_deg[:-1], angles_deg[1:])

@@ -9,7 +9,7 @@ from scipy.optimize import least_squares
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats, Vector, View, project
-from kvtrack_drivers.imagers.calibration import Check
+from kvtrack_drivers.calibration.calibration_file import Check
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import found_check, rms_mm
 from kvtrack_tools.scans.angles import arc_deg

@@ -27,8 +27,8 @@ DIRECTIONS: tuple[Direction, Direction] = ("clockwise", "anticlockwise")
 _Terms = Annotated[list[Annotated[Number, Field(ge=-20, le=20)]], Field(min_length=TERMS, max_length=TERMS)]
 
 
-def flex_terms(kv_angle_deg: float) -> list[float]:
-    angle = math.radians(kv_angle_deg)
+def flex_terms(angle_deg: float) -> list[float]:
+    angle = math.radians(angle_deg)
     return [1.0, *(wave(k * angle) for k in range(1, HARMONICS + 1) for wave in (math.cos, math.sin))]
 
 
@@ -36,8 +36,8 @@ class FlexCurve(Settings):
     u_mm: _Terms
     v_mm: _Terms
 
-    def at(self, kv_angle_deg: float) -> tuple[float, float]:
-        terms = flex_terms(kv_angle_deg)
+    def at(self, angle_deg: float) -> tuple[float, float]:
+        terms = flex_terms(angle_deg)
         u_mm, v_mm = (sum(c * term for c, term in zip(axis, terms, strict=True)) for axis in (self.u_mm, self.v_mm))
         return u_mm, v_mm
 
@@ -53,12 +53,12 @@ class Turning:
         self._angle_deg = 0.0
         self._direction: Direction | None = None
 
-    def update(self, kv_angle_deg: float, acquisition: int) -> Direction | None:
-        step_deg = turn_deg(self._angle_deg, kv_angle_deg)
+    def update(self, angle_deg: float, acquisition: int) -> Direction | None:
+        step_deg = turn_deg(self._angle_deg, angle_deg)
         if acquisition != self._acquisition or abs(step_deg) > _LONGEST_STEP_DEG:
-            self._acquisition, self._angle_deg, self._direction = acquisition, kv_angle_deg, None
+            self._acquisition, self._angle_deg, self._direction = acquisition, angle_deg, None
         elif abs(step_deg) >= _MOVED_DEG:
-            self._angle_deg, self._direction = kv_angle_deg, "clockwise" if step_deg > 0 else "anticlockwise"
+            self._angle_deg, self._direction = angle_deg, "clockwise" if step_deg > 0 else "anticlockwise"
         return self._direction
 
 
@@ -70,12 +70,12 @@ class FlexCorrection:
         self._turning = Turning()
 
     def apply(self, header: Header, acquisition: int) -> None:
-        if not self._flex or header.kv_angle_deg is None or not header.sad_mm or not header.sdd_mm:
+        if not self._flex or header.angle_deg is None or not header.sad_mm or not header.sdd_mm:
             return
-        direction = self._turning.update(header.kv_angle_deg, acquisition)
+        direction = self._turning.update(header.angle_deg, acquisition)
         curves = [self._flex[direction]] if direction in self._flex else list(self._flex.values())
         weight = header.sdd_mm / header.sad_mm / len(curves)
         for curve in curves:
-            u_mm, v_mm = curve.at(header.kv_angle_deg)
+            u_mm, v_mm = curve.at(header.angle_deg)
             header.offset_u_mm -= weight * u_mm
             header.offset_v_mm -= weight * v_mm

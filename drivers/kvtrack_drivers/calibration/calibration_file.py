@@ -3,7 +3,7 @@
 from typing import Self
 
 from kvtrack.settings import Number, Settings, Switch, Triple
-from kvtrack_drivers.imagers.flex import Flex
+from kvtrack_drivers.calibration.flex import Flex
 
 
 class Check(Settings):
