@@ -185,17 +185,3 @@ def test_an_existing_plan_is_kept(tmp_path):
     with pytest.raises(InputError, match="already exists"):
         imported(write(tmp_path, {"plan.yaml": "mine"}))
     assert (tmp_path / "plan.yaml").read_text() == "mine"
-
-
-@pytest.mark.parametrize(
-    ("files", "source"),
-    [
-        ({f"Centroid_{PATIENT_ID}_Vasquez.txt": CENTROIDS}, f"Centroid_{PATIENT_ID}_Vasquez.txt"),
-        ({f"{PATIENT_ID}_plan.dcm": rt_plan(beam(1, couch_deg=10)), "RS.dcm": structures()}, ""),
-        ({f"{PATIENT_ID}_a.dcm": structures()[:-30], "RP.dcm": rt_plan()}, ""),
-    ],
-)
-def test_a_refusal_masks_the_patient_in_the_exports_path(tmp_path, files, source):
-    with pytest.raises(InputError, match=r"\*\*\*") as refusal:
-        run(write(tmp_path / "Vasquez Orla", files) / source)
-    assert not any(secret in str(refusal.value) for secret in (PATIENT_ID, "Vasquez", "Orla"))

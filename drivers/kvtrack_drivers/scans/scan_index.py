@@ -137,10 +137,7 @@ def _by_series(frames: list[StoredFrame]) -> list[_Run]:
 
 def _in_order(runs: list[_Run], site: Conventions) -> list[StoredFrame]:
     """One panel's frames, with their times, their acquisitions and their angles at the moment of exposure."""
-    runs = [in_time_order(with_times(run, site)) for run in runs]
-    # Where the clock restarts in each folder, the folders stay in the order of their names.
-    if any(frame.header.dated for run in runs for frame in run if frame.header):
-        runs.sort(key=start_s)
+    runs = sorted((in_time_order(with_times(run, site)) for run in runs), key=start_s)
     acquisitions, angle_delay = Acquisitions(), AngleDelay(site.angle_delay_ms)
     for run in runs:
         described = [frame.header for frame in run if frame.header]

@@ -61,4 +61,6 @@ def in_time_order(run: list[StoredFrame]) -> list[StoredFrame]:
 
 
 def start_s(run: list[StoredFrame]) -> float:
-    return next((frame.time_s for frame in run if frame.time_s is not None), math.inf)
+    """Runs whose clocks each start afresh all start at 0, and so stay in the order of their names."""
+    headers = (frame.header for frame in run if frame.header)
+    return next((h.time_s if h.dated else 0.0 for h in headers if h.time_s is not None), math.inf)

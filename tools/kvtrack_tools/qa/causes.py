@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.geometry import Floats
 from kvtrack.tables import AXIS_LABELS
-from kvtrack_drivers.imagers.flex import flex_terms
+from kvtrack_drivers.calibration.flex import flex_terms
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.views import NOISE_MM2, Views, along_the_beam
 from kvtrack_tools.reports.timeline import Rows, are_frames

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kvtrack.errors import printable, without_folder_names
+from kvtrack.errors import printable
+from kvtrack_drivers.identity import without_identity
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Curves, Findings
 from kvtrack_tools.reports.fraction_picture import mark_holds_and_shifts
@@ -31,7 +32,7 @@ def write_qa_report(findings: Findings, criteria: Criteria, wanted: Path) -> Pat
         notes=_notes(findings),
         picture=picture,
         made=made,
-        masked=without_folder_names,
+        masked=lambda path: without_identity(Path(path).name),
     )
     return path
 
