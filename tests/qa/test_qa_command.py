@@ -56,6 +56,8 @@ def test_a_record_with_no_frames_fails_with_a_report(qa, tmp_path, test):
         ("daily here --simulate", "makes its own run"),
         ("daily here --site site.yaml", "goes with --simulate"),
         ("daily here --criteria lung", "expected default, liver"),
+        ("dynamic here --imaging mv", "goes with dynamic --simulate"),
+        ("static here", "--moved-mm: give it with one RUN"),
         ("dynamic here --started 10:15:03", "fraction of a second"),
         ("dynamic --simulate --trace missing.txt", "missing.txt"),
     ],

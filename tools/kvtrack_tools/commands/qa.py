@@ -24,6 +24,13 @@ class Lengthways(StrEnum):
     INFERIOR = "inferior"
 
 
+class Technique(StrEnum):
+    CONTINUOUS = "continuous"
+    MV = "mv"
+    TRIGGERED = "triggered"
+    BREATHING = "breathing"
+
+
 def _a_number(value: float) -> float:
     if math.isnan(value):
         raise typer.BadParameter("not a number")
@@ -136,6 +143,9 @@ def against_a_trace(
     restarted: Annotated[
         bool, typer.Option("--restarted", help="The platform was paused or started afresh at each couch shift.")
     ] = False,
+    imaging: Annotated[
+        Technique | None, typer.Option(case_sensitive=False, help="With dynamic --simulate: the technique to rehearse.")
+    ] = None,
     criteria: CriteriaName = "default",
     simulate: Simulate = False,
     site: Site = None,
@@ -145,9 +155,13 @@ def against_a_trace(
 
     name = str(context.info_name)
     interrupted = name == "interruption"  # whose simulation plays a trace of its own
+    if imaging and (interrupted or not simulate):
+        raise InputError("--imaging", "goes with dynamic --simulate; a run shows its own technique")
     test, clock = _Test(name, criteria, out), _clock(started)
     if simulation := test.simulation(simulate, site, record, started, restarted, interrupted and trace):
-        record, trace, clock = simulation.interruption() if interrupted else simulation.dynamic(trace)
+        record, trace, clock = (
+            simulation.interruption() if interrupted else simulation.dynamic(trace, imaging or Technique.CONTINUOUS)
+        )
     judge = interruption_test if interrupted else dynamic_test
     test.finish(judge(_given(record, "RUN"), _given(trace, "--trace"), clock, test.criteria, restarted))
 

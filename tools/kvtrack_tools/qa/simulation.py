@@ -14,6 +14,7 @@ from kvtrack.config import SiteSections
 from kvtrack.couch import to_readout
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
+from kvtrack.plan import Imaging
 from kvtrack.safety.result import Hold
 from kvtrack.settings import load, validate
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
@@ -34,6 +35,8 @@ TRACE_STEP_S = 0.05
 PLATFORM_STARTS_S = 2.0
 LONGEST_RUN_S = 120.0
 POLL_S = 0.05
+CONTINUOUS_ARC_S = 30.0
+LATER_ARCS = {"mv": {"portal_hz": 4}, "triggered": {"kv_interval_s": 3}, "breathing": {"kv_interval_s": 3}}
 
 
 class PlayedRun(NamedTuple):
@@ -61,14 +64,21 @@ class Simulation:
             records[place] = self._run(place, scene, [{"duration_s": 25}]).records()[-1]
         return records
 
-    def dynamic(self, trace: Path | None) -> PlayedRun:
+    def dynamic(self, trace: Path | None, imaging: str = "continuous") -> PlayedRun:
         """A user's trace may move too little or too regularly to show a delay, so its start is not told."""
         own = trace is not None
-        if trace is None:
+        if trace is None and imaging == "triggered":  # a breathing target would be held, so a prostate's wandering
+            there_mm = np.array([0.5, 2.5, 2.0])
+            trace = self._write_trace(70, lambda at_s: np.outer(_ramp(at_s, 14, 8) - _ramp(at_s, 36, 25), there_mm))
+        elif trace is None:
             pose = build_motion(Breathing(inhale_mm=(2.5, -10.0, 4.0)), np.random.default_rng(self._settings.seed))
             trace = self._write_trace(60, lambda time_s: np.array([pose(at_s)[:3] for at_s in time_s]))
         duration_s = min(PLATFORM_STARTS_S + read_trace(trace).duration_s, LONGEST_RUN_S)
-        rig = self._run("dynamic", _playing(trace), [{"duration_s": duration_s}])
+        arcs: list[dict[str, Any]] = [{"duration_s": duration_s}]
+        if imaging != "continuous":
+            first_s = min(CONTINUOUS_ARC_S, duration_s / 2)
+            arcs = [{"duration_s": first_s}, {"duration_s": duration_s - first_s} | LATER_ARCS[imaging]]
+        rig = self._run("dynamic", _playing(trace) | ({"breathing_signal": {}} if imaging == "breathing" else {}), arcs)
         return PlayedRun(rig.records()[-1], trace, None) if own else self._played(rig, trace)
 
     def interruption(self) -> PlayedRun:
@@ -119,7 +129,8 @@ class Simulation:
         scene_s = sum(arc["duration_s"] + arc.get("pause_s", 0) for arc in arcs) + self._settings.delay_ms / 1000
         seconds = scene_s / scene.get("speed", 1)
         self._tell(f"Simulating the {name} run, {seconds:.0f} s")
-        plan = three_seeds().model_copy(update={"label": "Simulated QA phantom"})
+        imaging = Imaging(kv_interval_s=arcs[-1].get("kv_interval_s"))
+        plan = three_seeds().model_copy(update={"label": "Simulated QA phantom", "imaging": imaging})
         with Rig(self._folder / name, self._tracking | {"imager": self._imager | scene | {"arcs": arcs}}, plan) as rig:
             began_s = time.monotonic()
             while (elapsed_s := time.monotonic() - began_s) < seconds:
@@ -144,7 +155,8 @@ class Simulation:
         if not len(frames):
             raise InputError(self._folder, "the simulated imager gave no frames")
         least_s = float((frames["arrived_s"] - frames["stamped_s"]).min())
-        return least_s - self._settings.delay_ms / 1000 + PLATFORM_STARTS_S
+        undeclared_s = 0.0 if self._settings.delay_reported else self._settings.delay_ms / 1000
+        return least_s - undeclared_s + PLATFORM_STARTS_S
 
 
 def _playing(trace: Path) -> dict[str, Any]:
