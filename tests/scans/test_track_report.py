@@ -18,6 +18,7 @@ from kvtrack.geometry import View, project
 from kvtrack.markers.tracker import practice_frame
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.result import Hold, Result, State
+from kvtrack_drivers.scans.gaps import Gap
 from kvtrack_drivers.simulator.settings import three_seeds
 from kvtrack_tools.analysis.offline import offline_settings, run_offline
 from kvtrack_tools.reports.track import TrackedScan, write_track_report
@@ -74,7 +75,7 @@ def test_a_scan_in_which_nothing_was_tracked_has_a_page(tmp_path, frame):
     assert "No marker was found" in text
 
 
-def reported(tmp_path, times_s, change=lambda sightings: sightings, deg_per_s=5):
+def reported(tmp_path, times_s, change=lambda sightings: sightings, deg_per_s=5, gaps=()):
     """The words of the page on exact sightings of three still seeds."""
     settings, plan, frames = offline_settings(None), three_seeds(), []
     for time_s in times_s:
@@ -82,7 +83,7 @@ def reported(tmp_path, times_s, change=lambda sightings: sightings, deg_per_s=5)
         uv_mm = np.column_stack(project(*plan.positions_mm.T, view))
         frames.append(change(Sightings(Exposure(time_s, view), uv_mm, np.ones(3))))
     results = [step.result for step in run_offline(settings, plan, frames)]
-    scan = TrackedScan(settings, plan, frames, results, False)
+    scan = TrackedScan(settings, plan, frames, results, False, gaps)
     write_track_report(tmp_path / "r.html", scan, Pictures(plan.positions_mm, 1))
     return html.unescape((tmp_path / "r.html").read_text(encoding="utf-8"))
 
@@ -99,13 +100,18 @@ def test_a_gap_is_listed_breaks_the_curves_and_keeps_later_times(tmp_path):
     assert any(34 < start < 38 for start in starts)
 
 
-def test_frames_that_are_missing_are_counted_with_their_cause(tmp_path):
+def test_files_that_are_listed_but_missing_are_named(tmp_path):
+    text = reported(tmp_path, [7.0, 7.2, 7.6], gaps=[Gap("kv", 0, 7.2, 7.6, (3,))])
+    assert "from 0.2 s to 0.6 s: _Frames.xml lists Seq 3, but its file is missing" in text
+
+
+def test_frames_that_cannot_be_read_are_counted_with_their_cause(tmp_path):
     def missing(sightings):
         return (
-            LostFrame(Fault.UNREADABLE_FRAME, "the file is missing") if sightings.exposure.time_s > 4.5 else sightings
+            LostFrame(Fault.UNREADABLE_FRAME, "the file is cut short") if sightings.exposure.time_s > 4.5 else sightings
         )
 
-    assert "2 frames could not be used: the file is missing." in reported(tmp_path, np.arange(25) / 5, missing)
+    assert "2 frames could not be used: the file is cut short." in reported(tmp_path, np.arange(25) / 5, missing)
 
 
 def test_a_marker_that_goes_missing_is_named(tmp_path):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack_tools import options
 from kvtrack_tools.reports.new_files import next_free
 
@@ -79,7 +79,7 @@ class _Test:
         from kvtrack_tools.reports.qa import summary, write_qa_report
 
         page = write_qa_report(findings, self.criteria, self._stem.with_suffix(".html"))
-        print(f"{summary(findings, self.criteria)}\nReport: {without_patient_id(page)}")
+        print(f"{summary(findings, self.criteria)}\nReport: {page}")
         raise typer.Exit(0 if findings.passed else 1)
 
 

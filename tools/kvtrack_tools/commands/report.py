@@ -3,7 +3,6 @@ from typing import Annotated
 
 import typer
 
-from kvtrack.errors import without_patient_id
 from kvtrack_tools import options
 
 
@@ -22,4 +21,4 @@ def command(
     from kvtrack_tools.reports.timelines import open_timeline
 
     for path in write_report(open_timeline(run), out, csv):
-        print(without_patient_id(path))
+        print(path)

@@ -38,6 +38,10 @@ class Check(NamedTuple):
     def passed(self) -> bool:
         return all(map(self.holds, self.values))
 
+    @property
+    def verdict(self) -> str:
+        return "FAIL" if not self.passed else "none" if all(value is None for value in self.values) else "pass"
+
     def excused(self) -> "Check":
         """What fails is not judged, because a fault that another check names has spoiled it."""
         return self._replace(values=tuple(value if self.holds(value) else None for value in self.values))

@@ -160,7 +160,7 @@ class PlayedTrace:
         compared = timeline.tracked & self.playing
         if (self.misentered or self.reading != AS_IT_IS) and compared.any():
             rms_mm = np.sqrt(np.mean((timeline.rows["position_mm"] - self._unread_mm)[compared] ** 2, axis=0))
-            findings.facts["RMS difference with nothing allowed for"] = along_axes(rms_mm).replace("+", "")
+            findings.facts["Uncorrected RMS difference"] = along_axes(rms_mm).replace("+", "")
         findings.notes += self._notes()
         tracked, label = timeline.tracked, allowing("phantom", self.reading)
         true_mm = np.where(self.playing[:, None], self.true_mm, np.nan)[tracked]
@@ -177,7 +177,7 @@ class PlayedTrace:
             for move in self.moves
         ]
         suspects = "that the couch shift was entered as made" if any(mirrored) else "the platform's axes and the trace"
-        told = [alignment.reversed_misfit >= AS_GOOD for alignment in self._alignments.values()]
+        told = [(fit.reversed_misfit >= AS_GOOD) & (fit.motion_mm >= MOVES_MM) for fit in self._alignments.values()]
         return [direction_check(self.reading, suspects, [any(axis) for axis in zip(*told, strict=True)])] + [
             couch_moves.move_check(self.timeline, number, move)
             for number, (move, same_fault) in enumerate(zip(self.moves, mirrored, strict=True), 1)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kvtrack.safety.result import Hold, State
 from kvtrack.tables import as_text, csv_bytes
+from kvtrack.whole_file import write_whole
 from kvtrack_tools.reports import fraction_figures
 from kvtrack_tools.reports.timeline import Timeline
 
@@ -85,9 +86,8 @@ def write_table(path: Path, name: str, timeline: Timeline) -> None:
     """Every row says whether it is simulated, so that pooled tables cannot pass for patients' data."""
     rows = TABLES[name](timeline)
     simulated = f"{timeline.simulated:d}" if timeline.parts else ""  # offline results do not tell
-    with path.open("wb") as file:
-        file.write(csv_bytes([[*map(_cell, next(rows)), "simulated"]]))
-        file.write(csv_bytes([*map(_cell, row), simulated] for row in rows))
+    header = csv_bytes([[*map(_cell, next(rows)), "simulated"]])
+    write_whole(path, header + csv_bytes([*map(_cell, row), simulated] for row in rows))
 
 
 def _when(timeline: Timeline, at_s: float) -> tuple[float, str]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from kvtrack.whole_file import write_whole
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -39,8 +41,5 @@ def figure_uri(figure: "Figure") -> str:
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Fills a template of `templates/`, which extends page.html. Text is escaped."""
-    path.write_text(
-        _TEMPLATES.get_template(template).render(version=version("kvtrack"), **values),
-        encoding="utf-8",
-        errors="replace",
-    )
+    page = _TEMPLATES.get_template(template).render(version=version("kvtrack"), **values)
+    write_whole(path, page.encode(errors="replace"))

@@ -43,7 +43,7 @@ def summary(findings: Findings, criteria: Criteria) -> str:
         lines.append(title)
         for check in checks:
             figures = ", ".join(map(check.shown, check.values))
-            lines.append(f"  {'pass' if check.passed else 'FAIL'}  {check.name}: {figures} ({check.tolerance})")
+            lines.append(f"  {check.verdict}  {check.name}: {figures} ({check.tolerance})")
     verdict = f"{'PASS' if findings.passed else 'FAIL'}: {findings.test} test, {criteria.name} criteria"
     lines += ["", *_notes(findings), *_advice(findings), verdict + ", SIMULATED input" * findings.simulated]
     return "\n".join(map(printable, lines))

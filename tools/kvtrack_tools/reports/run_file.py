@@ -10,6 +10,7 @@ from kvtrack.config import CoreSettings
 from kvtrack.errors import InputError
 from kvtrack.plan import Plan
 from kvtrack.settings import validate
+from kvtrack.whole_file import write_whole
 from kvtrack_drivers.files import read_all, reading
 
 POSITIONS = "positions.csv"
@@ -33,7 +34,7 @@ def write_run_file(positions: Path, settings: CoreSettings, plan: Plan | None) -
         "settings": settings.model_dump(mode="json", include=set(CoreSettings.model_fields)),
         "plan": plan and plan.model_dump(mode="json", exclude={"label"}),
     }
-    _beside(positions).write_text(json.dumps(content) + "\n", encoding="utf-8")
+    write_whole(_beside(positions), json.dumps(content) + "\n")
 
 
 def read_run_file(positions: Path) -> OfflineRun:

@@ -17,7 +17,7 @@ from kvtrack_tools.reports.page import AXIS_COLOURS, BREATHING_COLOUR, write_pag
 from kvtrack_tools.reports.timeline import SOURCE_NAMES
 from kvtrack_tools.reports.track_charts import Chart, Series
 from kvtrack_tools.reports.track_pictures import Pictures
-from kvtrack_tools.reports.track_troubles import Gap
+from kvtrack_tools.reports.track_troubles import Pause
 from kvtrack_tools.reports.tracked_scan import PanelFrames
 from kvtrack_tools.reports.tracked_scan import TrackedScan as TrackedScan
 from kvtrack_tools.scans.mean_positions import fit_mean_positions, project_all
@@ -57,7 +57,7 @@ def write_track_report(path: Path, scan: TrackedScan, pictures: Pictures) -> Non
     )
 
 
-def _trace(scan: TrackedScan, gaps: list[Gap]) -> dict[str, Any] | None:
+def _trace(scan: TrackedScan, gaps: list[Pause]) -> dict[str, Any] | None:
     tracked = scan.tracked
     if not tracked.any():
         return None

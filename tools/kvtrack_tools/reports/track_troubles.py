@@ -28,7 +28,7 @@ ARC_FOR_SPACING_DEG = 45
 LEAST_SIGHTINGS = 10
 
 
-class Gap(NamedTuple):
+class Pause(NamedTuple):
     after_frame: int
     from_s: float
     lasted_s: float | None
@@ -44,7 +44,7 @@ class FaultSummary(NamedTuple):
     """The first and last frame of each, and when it began."""
 
 
-def gaps(scan: TrackedScan) -> list[Gap]:
+def gaps(scan: TrackedScan) -> list[Pause]:
     """Where kV frames stopped for longer than the service would have waited."""
     rows = scan.kv.rows
     if len(rows) < 2:
@@ -55,7 +55,7 @@ def gaps(scan: TrackedScan) -> list[Gap]:
     unknown = np.diff(np.searchsorted(scan.unknown_pauses_s, time_s, "right")) > 0
     acquisitions = [scan.sightings[row].exposure.acquisition for row in rows]
     return [
-        Gap(
+        Pause(
             scan.frame_numbers[rows[k]],
             time_s[k],
             None if unknown[k] else steps_s[k],

@@ -12,6 +12,7 @@ from kvtrack.geometry import Floats, View
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Result, State
+from kvtrack_drivers.scans.gaps import Gap
 from kvtrack_tools.reports.one_clock import one_clock
 
 
@@ -32,7 +33,13 @@ class PanelFrames(NamedTuple):
 
 class TrackedScan:
     def __init__(
-        self, settings: CoreSettings, plan: Plan, seen: Sequence[object], results: Sequence[Result], refined: bool
+        self,
+        settings: CoreSettings,
+        plan: Plan,
+        seen: Sequence[object],
+        results: Sequence[Result],
+        refined: bool,
+        gaps: Sequence[Gap] = (),
     ) -> None:
         """`seen` holds the sightings or the `LostFrame` of each frame, and any breathing samples, in order."""
         self.settings, self.plan, self.results, self.refined = settings, plan, results, refined
@@ -48,6 +55,8 @@ class TrackedScan:
         stamped_s[list(self.frames)] = np.nan
         stamped_s[list(self.sightings)] = [one.exposure.time_s for one in self.sightings.values()]
         self.time_s, self.unknown_pauses_s = one_clock(np.where(self.faults & Fault.TIME_BACKWARDS, np.nan, stamped_s))
+        origin_s = next(iter(stamped_s[np.isfinite(stamped_s)]), 0.0)
+        self.missing_files = [gap.text(origin_s) for gap in gaps if gap.missing]
         self.breathing = np.full(len(results), np.nan)
         self.breathing[list(self.sightings)] = np.array([one.breathing for one in self.sightings.values()], np.float64)
         samples = [one.value for one in seen if isinstance(one, Breathing)]
