@@ -3,22 +3,25 @@
 import logging
 import os
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pydicom
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 
 from kvtrack.errors import InputError
-from kvtrack_drivers.files import Malformed
+from kvtrack_drivers.files import Malformed, read_all, reading
 from kvtrack_drivers.images.header import plausible
 
 warnings.filterwarnings("ignore", module=r"pydicom\b")
 logging.getLogger("pydicom").disabled = True
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
-_MAX_MIB = 4096
+_MAX_MIB, _MAX_INFLATED_MIB = 4096, 128
 _DEFLATED = pydicom.uid.DeflatedExplicitVRLittleEndian.encode()
 
 
@@ -28,10 +31,10 @@ def parsing(file: BinaryIO) -> Iterator[pydicom.Dataset]:
     if file.seek(0, os.SEEK_END) > _MAX_MIB << 20:
         raise Malformed(f"larger than {_MAX_MIB} MiB")
     file.seek(0)
-    if _DEFLATED in file.read(4096):
-        raise Malformed("deflated DICOM is not read; export it uncompressed")
-    file.seek(0)
     try:
+        if _DEFLATED in file.read(4096):
+            _check_inflated_size(file)
+        file.seek(0)
         dataset = pydicom.dcmread(file, force=True, stop_before_pixels=True)
         if any(map(_is_cut_short, dataset.elements())):
             raise Malformed("damaged, cut short or not DICOM")
@@ -42,9 +45,26 @@ def parsing(file: BinaryIO) -> Iterator[pydicom.Dataset]:
         raise Malformed("damaged, cut short or not DICOM") from None
 
 
+def _check_inflated_size(file: BinaryIO) -> None:
+    """pydicom inflates a whole file into memory, however large that turns out."""
+    file.seek(0)
+    read_preamble(file, force=True)
+    read_dataset(file, is_implicit_VR=False, is_little_endian=True, stop_when=lambda tag, *_: tag.group != 2)
+    most = _MAX_INFLATED_MIB << 20
+    if len(zlib.decompressobj(-zlib.MAX_WBITS).decompress(read_all(file, _MAX_INFLATED_MIB), most + 1)) > most:
+        raise Malformed(f"inflates to more than {_MAX_INFLATED_MIB} MiB; export it uncompressed")
+
+
 def _is_cut_short(element: Any) -> bool:
     """pydicom takes what there is of a value without complaint."""
     return bool(element.is_raw and len(element.value or b"") < element.length < UNDEFINED_LENGTH)
+
+
+def looks_like_dicom(path: Path) -> bool:
+    with reading(path) as file:
+        start = file.read(132)
+    # Without its preamble, a file starts with an element of group 2 or 8.
+    return start[128:] == b"DICM" or start[:2] in (b"\x02\0", b"\x08\0")
 
 
 def patient_identity(dataset: pydicom.Dataset) -> str:

@@ -49,8 +49,11 @@ def structures(rois=ROIS, frame="1.5", marker_types=(), **changes):
     return dicom_file(**elements | changes)
 
 
-def beam(number, isocentre=ISOCENTRE, couch_deg=0, **changes):
-    points = [dataset(IsocenterPosition=isocentre, PatientSupportAngle=couch_deg), dataset(GantryAngle=5)]
+def beam(number, isocentre=ISOCENTRE, couch_deg=0, later=None, **changes):
+    points = [
+        dataset(IsocenterPosition=isocentre, PatientSupportAngle=couch_deg),
+        dataset(GantryAngle=5, **later or {}),
+    ]
     return dataset(BeamNumber=number, BeamName=f"Arc{number}", ControlPointSequence=points, **changes)
 
 
@@ -94,6 +97,33 @@ def test_contours_give_their_centroids_even_with_several_seeds_in_one_roi(tmp_pa
     assert plan.positions_mm.tolist() == [[5, -8, -5], [-9, 1, 0], [5, 11.6, -5]]
 
 
+@pytest.mark.parametrize("slice_mm", [1.25, 2.5, 3.75, 5.0])
+def test_one_seed_is_one_marker_on_any_slices_and_with_a_one_point_tip(tmp_path, slice_mm):
+    tip = contour([(2.5, 0, 2 * slice_mm)])
+    tip.ContourGeometricType = "CLOSED_PLANAR"
+    plan, _ = imported(tmp_path, RS=structures({"Fid": [square(0, 0, 0), square(0, 0, slice_mm), tip]}))
+    assert plan.positions_mm.tolist() == [[0, pytest.approx(slice_mm / 2, abs=0.006), 0]]
+
+
+@pytest.mark.parametrize("options", [[], ["--roi", "Gold", "--roi", "seed"]])
+def test_rois_may_share_words_with_the_phantoms_name(tmp_path, options):
+    rois = {"Gold": ROIS["Fid 1"], "Seed": ROIS["Fid 2"]}
+    plan, _ = imported(tmp_path, *options, RS=structures(rois, PatientName="Gold Seed^Phantom"))
+    assert plan.positions_mm.tolist() == [[1, 3, -2], [-4, -6, -5]]
+
+
+def test_couch_angles_and_the_kv_interval_go_into_the_plan_and_leave_the_markers(tmp_path):
+    beams = [beam(1, couch_deg=350), beam(2), beam(3, couch_deg=-10), beam(4, couch_deg=20)]
+    plan, output = imported(tmp_path, "--kv-interval-s", "3", RP=rt_plan(*beams))
+    assert (plan.couch_angles_deg, plan.imaging.kv_interval_s) == ((0, 20, 350), 3)
+    assert plan.positions_mm[0].tolist() == [1, 3, -2] and "Couch angles: 0°, 20°, 350°" in output
+
+
+def test_markers_in_a_line_are_pointed_out(tmp_path):
+    _, output = imported(tmp_path, RS=structures({f"Fid {k}": [contour([(k % 2, 0, 15 * k)])] for k in range(3)}))
+    assert "too nearly in a line" in output
+
+
 def test_rois_and_a_beam_can_be_chosen(tmp_path):
     beams = [beam(1, couch_deg=90), beam(2, [10, -200, 40])]
     plan, _ = imported(
@@ -122,7 +152,13 @@ def test_set_up_beams_and_other_structure_sets_are_passed_over(tmp_path):
     ("files", "options", "cause"),
     [
         ({"RP": rt_plan(beam(1), beam(2, [0, 0, 0]))}, [], r"several isocentres.*beam 2 \(Arc2\)"),
-        ({"RP": rt_plan(beam(1), beam(2, couch_deg=350))}, [], "beam 2.*PatientSupportAngle is 350"),
+        ({"RP": rt_plan(beam(1), beam(2, later={"PatientSupportAngle": 5}))}, [], "beam 2.*turns during the beam"),
+        ({"RP": rt_plan(beam(1, later={"TableTopEccentricAngle": 5}))}, [], "TableTopEccentricAngle is 5"),
+        ({"RP": rt_plan(beam(1, couch_deg=45.5)).replace(b"45.5", b"45,5")}, [], "PatientSupportAngle is not a number"),
+        ({"RS": structures(SOPInstanceUID="1.8")}, [], "not the RT Structure Set that the RT Plan names"),
+        ({"RS": structures({"Fid": [contour([(0, 0, 0)]), contour([(0, 0, 2.8)])]})}, [], "piece 1 and .* one marker"),
+        ({}, ["--kv-interval-s", "16"], "--kv-interval-s.*15"),
+        ({}, ["--couch-deg", "10"], "beams give the couch angles"),
         ({"RP": rt_plan(beam(1, None))}, [], "no IsocenterPosition"),
         ({"RP": rt_plan(position="HFDL")}, [], "must be one of HFS"),
         ({"RP": rt_plan(position=None)}, [], "give --patient-position"),

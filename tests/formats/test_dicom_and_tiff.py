@@ -1,5 +1,11 @@
+import io
+
+import imagecodecs
 import numpy as np
+import pydicom
 import pytest
+from PIL import Image
+from pydicom import uid
 
 from formats.samples import (
     DICOM_SITE,
@@ -57,6 +63,54 @@ def test_each_frame_of_a_multi_frame_image_needs_its_own_angle(tmp_path):
     assert scan[2].exposure.time_s - scan[0].exposure.time_s == 0.25
 
 
+@pytest.mark.parametrize("signed", [0, 1])
+def test_bits_above_those_stored_are_dropped(tmp_path, signed):
+    pixels = noise(shape=(12, 16), top=2048)
+    write(tmp_path, {"a.dcm": rt_image_file(pixels | 0x9000, BitsStored=12, PixelRepresentation=signed)})
+    assert (open_scan(tmp_path, DICOM)[0].pixels == pixels).all()
+
+
+ENCODERS = {
+    uid.JPEGLosslessSV1: lambda pixels: imagecodecs.jpeg8_encode(pixels, lossless=True, bitspersample=16),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda pixels: imagecodecs.jpeg2k_encode(pixels, codecformat="J2K", reversible=True),
+}
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    [*ENCODERS, uid.RLELossless, uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian],
+    ids=lambda syntax: syntax.keyword,
+)
+def test_compressed_images_give_the_same_pixels_and_a_cut_one_gives_none(tmp_path, syntax):
+    pixels, exposures = noise(shape=(2, 48, 64)), [dataset(ReferencedFrameNumber=k, GantryAngle=k) for k in (1, 2)]
+    grey = {"SamplesPerPixel": 1, "PhotometricInterpretation": "MONOCHROME2"}
+    plain = rt_image_file(pixels, NumberOfFrames=2, FrameTime=125, ExposureSequence=exposures, **grey)
+    image, file = pydicom.dcmread(io.BytesIO(plain)), io.BytesIO()
+    if syntax == uid.RLELossless:
+        image.compress(syntax)
+    elif syntax in ENCODERS:
+        image.PixelData = pydicom.encaps.encapsulate([bytes(ENCODERS[syntax](each)) for each in pixels.astype("u2")])
+        image["PixelData"].VR = "OB"
+    elif not syntax.is_little_endian:
+        image.PixelData = pixels.astype(">u2").tobytes()
+    image = pydicom.Dataset({element.tag: element for element in image})
+    image.file_meta = pydicom.FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = syntax
+    pydicom.dcmwrite(file, image, enforce_file_format=True)
+    scan = open_scan(write(tmp_path, {"a.dcm": file.getvalue()}), DICOM)
+    assert np.array_equal([each.pixels for each in scan], pixels)
+    with pytest.raises(InputError, match="cut short"):
+        open_scan(write(tmp_path, {"a.dcm": file.getvalue()[:-40]}), DICOM)
+
+
+@pytest.mark.parametrize("compression", ["tiff_lzw", "tiff_adobe_deflate", "packbits"])
+def test_a_compressed_tiff(tmp_path, compression):
+    pixels = noise(shape=(12, 16))
+    Image.fromarray(pixels.astype("u2")).save(tmp_path / "Ch1_1_1_0.tiff", compression=compression)
+    assert (open_scan(tmp_path, TIFF)[0].pixels == pixels).all()
+
+
 def test_images_are_taken_in_time_order(tmp_path):
     stamps = {"a.dcm": "101501", "b.dcm": "101500.5", "c.dcm": "101501.5"}
     write(tmp_path, {name: rt_image_file(AcquisitionTime=stamp) for name, stamp in stamps.items()})
@@ -74,6 +128,13 @@ def test_images_are_taken_in_time_order(tmp_path):
         (rt_image_file(RTImageSID=150), DICOM, "150 mm, outside"),
         (rt_image_file(GantryAngle=None), DICOM, "no angle"),
         (rt_image_file(XRayImageReceptorAngle=90), DICOM, "turned or tilted"),
+        (rt_image_file(RTImagePlane="NON_NORMAL"), DICOM, "turned or tilted"),
+        *(
+            (rt_image_file(**{angle: 45.5}).replace(b"45.5", b"45,5"), DICOM, f"{angle} is not a number")
+            for angle in ("XRayImageReceptorAngle", "PatientSupportAngle")
+        ),
+        (rt_image_file(BitsStored=12, HighBit=15), DICOM, "HighBit do not agree"),
+        (dicom_file(Modality="CT"), None, "holds no frames, but a CT slice"),
         (rt_image_file(ImagePlanePixelSpacing=[0.5, 0.6]), DICOM, "not square"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

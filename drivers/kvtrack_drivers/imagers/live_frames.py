@@ -62,7 +62,7 @@ class LiveFrames:
         self, settings: PanelSettings, form: Format, angles: AngleHistory | None, delay_s: float = 0.0
     ) -> None:
         self._settings, self._format, self._angles, self._delay_s = settings, form, angles, delay_s
-        self._angle_delay = AngleDelay(settings.angle_delay_ms)
+        self._angle_delay = AngleDelay(None if angles else settings.angle_delay_ms)  # a feed has a delay of its own
         self._describe = form.load_reader()
         self._flex = FlexCorrection(settings.flex())
         self._waiting: list[_Waiting] = []

@@ -58,9 +58,11 @@ def _first_page(file: BinaryIO) -> Iterator[Any]:
     try:
         with tifffile.TiffFile(file, name="frame.tiff", _multifile=False) as tiff:
             page = tiff.pages.first
-            if len(page.shape) != 2 or page.dtype not in (np.uint8, np.uint16) or page.is_tiled:
-                raise Malformed("only 8-bit and 16-bit grey images in strips are read")
+            if len(page.shape) != 2 or page.dtype not in (np.uint8, np.uint16):
+                raise Malformed("only 8-bit and 16-bit grey images are read")
             check_image_size(page.shape[1], page.shape[0])
+            if page.is_tiled:
+                check_image_size(page.tilewidth, page.tilelength)
             if not all(page.dataoffsets) or not all(page.databytecounts):
                 raise Malformed("cut short in the pixels")
             cursor.skip(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))), "pixels")

@@ -9,7 +9,7 @@ from kvtrack.frame import Counts
 from kvtrack.jit import kernel
 from kvtrack_drivers.files import Cursor
 
-STORED_TYPES = ("<u1", "<i1", "<u2", "<i2", "<i4")
+STORED_TYPES = ("<u1", "<u2", "<i4")
 
 
 class Plain(NamedTuple):

@@ -12,13 +12,20 @@ from pydicom.valuerep import DT
 
 from kvtrack.frame import Beam, Couch
 from kvtrack.geometry import turn_deg
-from kvtrack_drivers.dicom import UNDEFINED_LENGTH, is_unreadable, number, numbers, parsing, patient_identity
-from kvtrack_drivers.files import MAX_FRAMES, Cursor, Malformed, check_image_size
+from kvtrack_drivers.dicom import is_unreadable, number, numbers, parsing, patient_identity
+from kvtrack_drivers.files import MAX_FRAMES, Malformed
 from kvtrack_drivers.images.conventions import VENDORS, Conventions, source_angle_deg
+from kvtrack_drivers.images.dicom_pixels import StoredPixels
 from kvtrack_drivers.images.header import Header, plausible_angle
-from kvtrack_drivers.images.plain import Plain
 
-_PIXEL_DATA = (0x7FE0, 0x0010)
+_OTHER_KINDS = {
+    "CT": "a CT slice; kvtrack needs the projections from which slices are reconstructed",
+    "RTIMAGE": "an RT Image whose name does not end in .dcm; rename it",
+    "MR": "an MR slice",
+    "RTPLAN": "an RT Plan (see `kvtrack plan import`)",
+    "RTSTRUCT": "an RT Structure Set (see `kvtrack plan import`)",
+    "RTDOSE": "an RT Dose",
+}
 _UPRIGHT = [1.0, 0.0, 0.0, 0.0, -1.0, 0.0]
 _MAX_RECEPTOR_ANGLE_DEG = 0.2
 _COUCH_ANGLES = ("TableTopPitchAngle", "TableTopRollAngle", "PatientSupportAngle", "TableTopEccentricAngle")
@@ -32,7 +39,6 @@ _SAYS_MV, _SAYS_KV = (re.compile(rf"(?i)(?<![a-z])({words})(?![a-z])") for words
 def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
     """Nothing for another kind of DICOM object, such as a plan exported beside the images."""
     with parsing(file) as image:
-        pixels_element = file.tell()
         modality = image.get("Modality")
         if not modality:
             raise Malformed("damaged, cut short or not DICOM")
@@ -41,7 +47,7 @@ def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
         count = int(number(image, "NumberOfFrames") or 1)
         if not 0 < count <= MAX_FRAMES:
             raise Malformed(f"claims {count} frames")
-        headers = list(_stored_frames(Cursor(file, pixels_element), image, count, site))
+        headers = list(_stored_frames(StoredPixels(file, image, count), image, count, site))
         source, doubt = _source(image, site)
         for header, angle_deg in zip(headers, _gantry_angles(image, count), strict=True):
             header.source, header.series = source, str(image.get("SeriesInstanceUID"))
@@ -54,29 +60,18 @@ def describe(file: BinaryIO, name: str, site: Conventions) -> list[Header]:
         return headers
 
 
-def _stored_frames(cursor: Cursor, image: Dataset, count: int, site: Conventions) -> Iterator[Header]:
-    group, element, kind = cursor.unpack("<2H4s", "pixels")
-    explicit = kind in (b"OW\0\0", b"OB\0\0")
-    length = cursor.unpack("<I", "pixels")[0] if explicit else int.from_bytes(kind, "little")
-    if (group, element) != _PIXEL_DATA or length == UNDEFINED_LENGTH:
-        raise Malformed("only uncompressed little-endian pixels are read; export it uncompressed")
-    columns, rows, bits = int(image.Columns), int(image.Rows), int(image.BitsAllocated)
-    check_image_size(columns, rows)
-    if bits not in (8, 16) or image.get("SamplesPerPixel", 1) != 1:
-        raise Malformed("only 8-bit and 16-bit grey images are read")
-    frame_bytes = columns * rows * bits // 8
-    if length < count * frame_bytes:
-        raise Malformed("holds fewer pixels than its Rows, Columns and NumberOfFrames claim")
-    signed = image.get("PixelRepresentation") == 1
-    most = 2 ** (min(max(int(image.get("BitsStored") or bits), 8), bits) - signed) - 1
-    dtype = f"<{'i' if signed else 'u'}{bits // 8}"
+def what_it_is(file: BinaryIO) -> str:
+    """For a file that gave no frames."""
+    with parsing(file) as dataset:
+        return _OTHER_KINDS.get(str(dataset.get("Modality")), "a DICOM object of another kind")
+
+
+def _stored_frames(stored: StoredPixels, image: Dataset, count: int, site: Conventions) -> Iterator[Header]:
     sign = number(image, "PixelIntensityRelationshipSign")
     markers_are = site.markers_are or {1.0: "dark", -1.0: "bright"}.get(sign or 0.0)
-    for _ in range(count):
-        stored = Plain(
-            columns, rows, cursor.skip(frame_bytes, "pixels"), dtype, most if markers_are == "bright" else None
-        )
-        header = Header(columns, rows, site.full_scale or most, stored.read, mirror=site.mirror or "none")
+    for k in range(count):
+        read_pixels, full_scale = stored.reader(k, markers_are == "bright"), site.full_scale or stored.most
+        header = Header(stored.columns, stored.rows, full_scale, read_pixels, mirror=site.mirror or "none")
         header.need("markers_are", markers_are, "PixelIntensityRelationshipSign is absent")
         yield header
 

@@ -17,6 +17,7 @@ class PlannedMarkers(NamedTuple):
     patient_position: PatientPosition | None
     notes: list[str]
     """What was left out, for the user to check."""
+    couch_angles_deg: tuple[float, ...] = (0.0,)
 
     def room_positions_mm(self, position: PatientPosition) -> list[Vector]:
         """From the isocentre, with the couch at 0°."""

@@ -14,7 +14,7 @@ from kvtrack_drivers.identity import without_identity
 
 _MAX_CONTOURS = 400
 # Contours on neighbouring slices belong to one marker if their outlines come this close.
-_MAX_SLICE_STEP_MM, _TOUCHING_MM = 3.5, 1.0
+_MAX_SLICE_STEP_MM, _TOUCHING_MM = 5.1, 2.0
 _MARKER_NAME = re.compile(r"(?i)fid|seed|marker|gold|coil|^(m|fm|gm|gs)[ _-]?\d+$")
 _OTHER_NAME = re.compile(
     r"(?i)iso|ref|skin|tattoo|laser|origin|prv|ptv|itv|margin|artefact|artifact|\d ?mm|(?<![a-z])(bb|ct)"
@@ -23,13 +23,16 @@ _OTHER_NAME = re.compile(
 
 class Roi(NamedTuple):
     name: str
+    """As it may be shown."""
+    stored_name: str
     frame_of_reference: str
     typed_as_marker: bool
     contours: list[Dataset]
 
     @property
     def seems_a_marker(self) -> bool:
-        return (self.typed_as_marker or bool(_MARKER_NAME.search(self.name))) and not _OTHER_NAME.search(self.name)
+        name = self.stored_name
+        return (self.typed_as_marker or bool(_MARKER_NAME.search(name))) and not _OTHER_NAME.search(name)
 
 
 def read_rois(structures: Dataset) -> list[Roi]:
@@ -47,9 +50,10 @@ def read_rois(structures: Dataset) -> list[Roi]:
         key = number(item, "ROINumber")
         if key is None or key in rois:
             raise Malformed("an ROI has no number of its own", "StructureSetROISequence")
-        name = without_patient(str(item.get("ROIName") or f"ROI {key:g}"), structures)
-        rois[key] = Roi(name, str(item.get("ReferencedFrameOfReferenceUID") or ""), key in typed, contours.get(key, []))
-    return sorted(rois.values(), key=lambda roi: natural_order(roi.name))
+        name = str(item.get("ROIName") or f"ROI {key:g}").strip()
+        frame = str(item.get("ReferencedFrameOfReferenceUID") or "")
+        rois[key] = Roi(without_patient(name, structures), name, frame, key in typed, contours.get(key, []))
+    return sorted(rois.values(), key=lambda roi: natural_order(roi.stored_name))
 
 
 def without_patient(name: str, dataset: Dataset) -> str:
@@ -65,7 +69,7 @@ def marker_centres(roi: Roi, largest_mm: float) -> list[Floats] | None:
     if not outlines:
         return []
     centres = []
-    for piece in _pieces(outlines):
+    for piece in _pieces(outlines, [contour.get("ContourGeometricType") != "POINT" for contour in roi.contours]):
         if np.ptp(np.concatenate(piece), axis=0).max() > largest_mm:
             return None
         areas, middles = zip(*map(_area_and_centre, piece), strict=True)
@@ -80,13 +84,16 @@ def _outline(contour: Dataset, roi_name: str) -> Floats:
     return np.reshape(values, (-1, 3))
 
 
-def _pieces(outlines: list[Floats]) -> list[list[Floats]]:
-    """Groups outlines that touch across neighbouring slices. A point is always a marker of its own."""
+def _pieces(outlines: list[Floats], drawn: list[bool]) -> list[list[Floats]]:
+    """Groups outlines that touch across neighbouring slices. A POINT is always a marker of its own.
+
+    A contour that was `drawn` on a slice may have shrunk to one point at the marker's tip.
+    """
     low, high = (np.array([bound(outline, axis=0) for outline in outlines]) for bound in (np.min, np.max))
     gap_mm = np.maximum(low[:, None] - high[None], low[None] - high[:, None])
     steps_mm = gap_mm[..., 2][gap_mm[..., 2] > 0.1]
     slice_mm = min(1.5 * steps_mm.min(initial=np.inf), _MAX_SLICE_STEP_MM)
-    is_contour = np.array([len(outline) > 1 for outline in outlines])
+    is_contour = np.array(drawn)
     touching = (gap_mm <= (_TOUCHING_MM, _TOUCHING_MM, slice_mm)).all(axis=2) & is_contour & is_contour[:, None]
     count, labels = connected_components(touching, directed=False)
     return [[outlines[k] for k in np.flatnonzero(labels == piece)] for piece in range(count)]

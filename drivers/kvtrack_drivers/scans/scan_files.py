@@ -7,6 +7,7 @@ from kvtrack.errors import InputError
 from kvtrack_drivers.files import MAX_FRAMES, natural_order
 from kvtrack_drivers.images.conventions import Conventions, is_iview_folder
 from kvtrack_drivers.images.registry import FORMATS, Format, site_format
+from kvtrack_drivers.scans.other_files import no_frames
 
 MAX_DEPTH = 6
 MAX_FOLDERS = 20_000
@@ -67,7 +68,8 @@ def _choose_format(path: Path, listings: dict[Path, list[str]], site: Convention
     anywhere = present([name for names in listings.values() for name in names])
     if not anywhere:
         suffixes = ", ".join(form.suffixes[0] for form in FORMATS.values())
-        raise InputError(path, f"holds no frames ({suffixes})" if path.is_dir() else f"not a frame file ({suffixes})")
+        files = (folder / name for folder, names in listings.items() for name in names)
+        raise no_frames(path, files, f"{'holds no frames' if path.is_dir() else 'not a frame file'} ({suffixes})")
     if wanted := site_format(site):
         if wanted not in anywhere:
             cause = f"holds {anywhere[0].title}, but the site file's `machine` and `files` ask for {wanted.title}"

@@ -14,6 +14,7 @@ from kvtrack_drivers.images.conventions import VENDORS, Conventions, is_iview_fo
 from kvtrack_drivers.images.his import sequence_number
 from kvtrack_drivers.images.registry import Format, site_format
 from kvtrack_drivers.scans.acquisitions import Acquisitions
+from kvtrack_drivers.scans.other_files import no_frames
 from kvtrack_drivers.scans.portal_clock import on_one_clock
 from kvtrack_drivers.scans.scan_files import find_frame_files
 from kvtrack_drivers.scans.scan_times import in_time_order, start_s, with_times
@@ -56,6 +57,8 @@ def index_scan(path: Path, site: Conventions, portal: Conventions | None = None)
         index.left_out += sorted(set(files) - {frame.path for frame in frames})
         index.left_out += [frame.path for frame in frames if frame.header and not frame.header.exposed]
         runs += _by_series([frame for frame in frames if not frame.header or frame.header.exposed])
+    if not runs:
+        raise no_frames(path, index.left_out, "holds no exposed frames")
     if sum(map(len, runs)) > MAX_FRAMES:
         raise InputError(path, f"holds more than {MAX_FRAMES:,} frames")
     kv, mv = (_in_order([run for run in runs if run[0].source == each.source], each) for each in (site, portal))

@@ -24,7 +24,7 @@ def import_plan(
         list[str] | None, typer.Option(help="An ROI that holds markers; repeat it. Default: by ROI type and name.")
     ] = None,
     beam: Annotated[
-        list[str] | None, typer.Option(help="A beam's name or number, if isocentres or couch angles differ.")
+        list[str] | None, typer.Option(help="A beam's name or number, to import for only some beams; repeat it.")
     ] = None,
     patient_position: Annotated[
         Position | None, typer.Option(case_sensitive=False, help="Needed if the source does not say.")
@@ -33,6 +33,12 @@ def import_plan(
     planned_at: Annotated[
         PlannedAt, typer.Option(case_sensitive=False, help="The part of the breathing that the CT shows.")
     ] = PlannedAt.mean,
+    kv_interval_s: Annotated[
+        float | None, typer.Option(help="For triggered imaging: the longest time between kV frames, up to 15.")
+    ] = None,
+    couch_deg: Annotated[
+        list[float] | None, typer.Option(help="For a centroid file: a beam's couch angle; repeat it. Default: 0.")
+    ] = None,
 ) -> None:
     """Write a plan from DICOM RT files or a KIM centroid file."""
     from kvtrack_tools.commissioning.plan_import import Request, import_plan
@@ -41,4 +47,5 @@ def import_plan(
         {} if length_mm is None else {"length_mm": length_mm}
     )
     position = patient_position.value if patient_position else None
-    print(import_plan(sources, out, Request(marker, roi or [], beam or [], position, label, planned_at.value)))
+    request = Request(marker, roi or [], beam or [], position, label, planned_at.value, kv_interval_s, couch_deg or [])
+    print(import_plan(sources, out, request))
