@@ -19,8 +19,14 @@ def message(
     state=State.TRACKING,
     hold=Hold.NONE,
     faults=NO_FAULT,
+    source="kv",
+    triggered=False,
+    image_age_s=0.0,
+    delay_s=0.0,
 ):
     """By default the worked example of docs/protocol.md."""
     estimate = Belief(position, 1.25, rotation, (1.5, -2.5, 0.5), learned=True)
-    result = Result(Exposure(12.25, View(angle_deg, 1000.0, 1500.0)), state, faults, hold, estimate)
-    return Message(Run(run_id, mode, vendor, False, 200.0), sequence, sent_s, 0.004, result)
+    exposure = Exposure(12.25, View(angle_deg, 1000.0, 1500.0), source=source) if source in ("kv", "mv") else None
+    result = Result(exposure, state, faults, hold, estimate, source=source, time_s=12.25, image_age_s=image_age_s)
+    run = Run(run_id, mode, vendor, False, 200.0)
+    return Message(run, sequence, sent_s, 0.004, result, delay_s, angle_deg, triggered)

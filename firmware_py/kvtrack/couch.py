@@ -1,8 +1,9 @@
-"""Couch read-outs as the linac's console shows them: vertical, longitudinal and lateral, in centimetres."""
+"""Couch read-outs as the linac's console shows them: vertical, longitudinal and lateral in centimetres, and angles."""
 
+import math
 from typing import NamedTuple
 
-from kvtrack.geometry import Vector
+from kvtrack.geometry import Mm, Vector
 from kvtrack.ports import Vendor
 
 _UP_PER_VRT: dict[Vendor, float] = {"elekta": 1.0, "varian": -1.0}
@@ -17,15 +18,34 @@ class Readout(NamedTuple):
         return f"VRT {self.vrt_cm:+z.2f}, LNG {self.lng_cm:+z.2f}, LAT {self.lat_cm:+z.2f} cm"
 
 
+class Angles(NamedTuple):
+    """In IEC 61217: right-handed about room X, Y and Z."""
+
+    pitch_deg: float = 0.0
+    roll_deg: float = 0.0
+    rtn_deg: float = 0.0
+
+    def __str__(self) -> str:
+        return f"pitch {self.pitch_deg:+z.1f}, roll {self.roll_deg:+z.1f}, rotation {self.rtn_deg:+z.1f} degrees"
+
+
 def change(before: Readout, after: Readout) -> Readout:
     """Varian's scale has no minus sign: it shows −0.5 cm as 999.5."""
     return Readout(*((new - old + 500) % 1000 - 500 for old, new in zip(before, after, strict=True)))
 
 
-def to_room_mm(change: Readout, vendor: Vendor) -> Vector:
-    """How the patient moves when the read-out changes by this much."""
-    return 10 * change.lat_cm, 10 * change.lng_cm, 10 * change.vrt_cm * _UP_PER_VRT[vendor]
+def to_room_mm(change: Readout, vendor: Vendor, rtn_deg: float = 0.0) -> Vector:
+    """How the patient moves when the read-out changes by this much. The table top's axes turn with the couch."""
+    x, y = turned(10 * change.lat_cm, 10 * change.lng_cm, rtn_deg)
+    return x, y, 10 * change.vrt_cm * _UP_PER_VRT[vendor]
 
 
-def to_readout(shift_mm: Vector, vendor: Vendor) -> Readout:
-    return Readout(shift_mm[2] * _UP_PER_VRT[vendor] / 10, shift_mm[1] / 10, shift_mm[0] / 10)
+def to_readout(shift_mm: Vector, vendor: Vendor, rtn_deg: float = 0.0) -> Readout:
+    lat_cm, lng_cm = turned(shift_mm[0] / 10, shift_mm[1] / 10, -rtn_deg)
+    return Readout(shift_mm[2] * _UP_PER_VRT[vendor] / 10, lng_cm, lat_cm)
+
+
+def turned(x: Mm, y: Mm, angle_deg: float) -> tuple[Mm, Mm]:
+    """Room X and Y of what lies at (x, y) with the couch at 0."""
+    sin, cos = math.sin(math.radians(angle_deg)), math.cos(math.radians(angle_deg))
+    return x * cos - y * sin, x * sin + y * cos

@@ -21,6 +21,11 @@ class Arrival(NamedTuple):
 
 
 Deliver = Callable[[Arrival], None]
+Clock = Callable[[], float]
+
+
+class NotReadyError(Exception):
+    """The network is not there yet, so starting again later may well work."""
 
 
 class Source(Protocol):
@@ -39,6 +44,12 @@ class Source(Protocol):
 class FrameSource(Source, Protocol):
     vendor: Vendor
     simulated: bool
+
+
+class Sources(NamedTuple):
+    imager: FrameSource
+    portal: FrameSource | None = None
+    breathing: Source | None = None
 
 
 @runtime_checkable
@@ -65,8 +76,19 @@ class Message(NamedTuple):
     sent_s: float
     """Since the run began."""
     age_s: float
-    """From the frame's arrival to this send; 0 when there is no frame."""
+    """From the measurement's arrival to this send; 0 when there is none."""
     result: Result
+    delay_s: float = 0.0
+    """From the measurement to its arrival."""
+    kv_angle_deg: float = 0.0
+    """Where the kV source stood at the latest frame of either panel."""
+    triggered: bool = False
+    """The plan declares triggered kV, so a permit may rest on an image that is seconds old."""
+
+    @property
+    def measured(self) -> bool:
+        """It answers a frame, a breathing sample or a tick."""
+        return self.result.exposure is not None or self.result.source in ("breathing", "coast")
 
 
 class PositionSink(Protocol):
@@ -74,9 +96,6 @@ class PositionSink(Protocol):
     """For the log."""
 
     def send(self, message: Message) -> None:
-        """Sends at once or raises `OSError`; never blocks and never queues. A failed sink mends itself.
-
-        Called from two threads, but never from both at once.
-        """
+        """Sends at once or raises `OSError`; never blocks and never queues. A failed sink mends itself."""
 
     def close(self) -> None: ...

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -13,18 +13,17 @@ from kvtrack import events
 from kvtrack.belief import Belief
 from kvtrack.config import CoreSettings
 from kvtrack.errors import InputError
-from kvtrack.frame import Couch, Exposure, Frame, Sightings
+from kvtrack.frame import Beam, Breathing, Couch, Exposure, Frame, Sightings, Tick
 from kvtrack.geometry import Panel, Vector, View
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, State
 from kvtrack.settings import validate
 
-FORMAT = 1
+FORMAT = 2
 JOURNAL = "journal.jsonl"
 MAX_LINE_BYTES = 1 << 20
 
-_VIEW_KEYS = ("kv_angle_deg", "sad_mm", "sdd_mm")
 _COMMANDS: dict[str, type[events.Command]] = {
     "couch": events.CouchShifted,
     "exclude-marker": events.MarkerExcluded,
@@ -37,9 +36,9 @@ _COMMAND_NAMES = {command: name for name, command in _COMMANDS.items()}
 
 class Timing(NamedTuple):
     latency_ms: float
-    """From the frame's arrival to the send."""
-    find_ms: float
-    update_ms: float
+    """From the measurement's arrival to the send."""
+    step_ms: float
+    """The part of that which the core took."""
 
 
 class Entry(NamedTuple):
@@ -54,6 +53,10 @@ class Entry(NamedTuple):
     """The couch shift that this event brought, typed or read from the frame."""
     pixels: tuple[str, int] | None = None
     """The stored frame's file within the record, and the panel's full scale."""
+    withheld: bool = False
+    """Nothing was sent: this was no kV frame, and its permit came too late."""
+    restored: bool = False
+    """The command was put back after a restart, not entered by the operator."""
 
     @property
     def sent(self) -> Result:
@@ -71,6 +74,8 @@ def entry_line(entry: Entry) -> bytes:
         "timing": entry.timing and {name: round(ms, 4) for name, ms in entry.timing._asdict().items()},
         "shift_mm": entry.shift_mm,
         "pixels": entry.pixels,
+        "withheld": entry.withheld,
+        "restored": entry.restored,
     }
     return line("entry", fields | {name: value for name, value in optional.items() if value})
 
@@ -86,31 +91,54 @@ def result_fields(result: Result) -> dict[str, Any]:
         "error95_mm": belief.error95_mm,
         "rotation_deg": belief.rotation_deg,
         "predicted_mm": belief.predicted_mm,
+        "interval95_mm": belief.interval95_mm,
+        "left_out": [int(marker) for marker in belief.left_out],
+        "source": result.source,
+        "time_s": result.time_s,
+        "image_age_s": _finite(result.image_age_s),
+        "image_wanted": bool(result.image_wanted),
     }
 
 
 def _event_fields(event: events.Event) -> dict[str, Any]:
-    if isinstance(event, events.Interrupted):
-        return {"kind": "interrupted", "faults": fault_names(event.fault)}
-    assert not isinstance(event, events.Sampled)
-    if not isinstance(event, events.Seen):
-        return {"kind": _COMMAND_NAMES[type(event)], **asdict(event)}
-    sightings, exposure = event.sightings, event.sightings.exposure
+    match event:
+        case events.Interrupted(fault):
+            return {"kind": "interrupted", "faults": fault_names(fault)}
+        case events.Sampled(sample):
+            fields = {"kind": "breathing" if isinstance(sample, Breathing) else "tick", **sample._asdict()}
+        case events.Seen(sightings):
+            fields = {"kind": "frame", **_sightings_fields(sightings)}
+        case _:
+            return {"kind": _COMMAND_NAMES[type(event)], **asdict(event)}
+    return fields | {"arrived_s": event.arrived_s, "io_faults": fault_names(event.io_faults)}
+
+
+def _sightings_fields(sightings: Sightings) -> dict[str, Any]:
+    exposure, sigma_mm = sightings.exposure, sightings.sigma_mm
     return {
-        "kind": "frame",
+        "source": exposure.source,
         "time_s": exposure.time_s,
-        **dict(zip(_VIEW_KEYS, exposure.view, strict=True)),
+        "delay_s": exposure.delay_s,
+        **dict(zip(_view_keys(exposure.source), exposure.view, strict=True)),
         "acquisition": exposure.acquisition,
         "couch": exposure.couch,
         "file": exposure.name,
         "panel": sightings.panel,
         "uv_mm": [None if math.isnan(u + v) else (u, v) for u, v in sightings.uv_mm.tolist()],
-        "scores": [score if math.isfinite(score) else None for score in sightings.scores.tolist()],
+        "scores": list(map(_finite, sightings.scores.tolist())),
+        "sigma_mm": None if sigma_mm is None else list(map(_finite, sigma_mm.tolist())),
+        "breathing": _finite(sightings.breathing),
         "faults": fault_names(sightings.faults),
         "confirmed": bool(sightings.confirmed),
-        "arrived_s": event.arrived_s,
-        "io_faults": fault_names(event.io_faults),
     }
+
+
+def _view_keys(source: Beam) -> tuple[str, str, str]:
+    return f"{source}_angle_deg", "sad_mm", "sdd_mm"
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 class Record:
@@ -145,7 +173,7 @@ class Record:
         for number, fields in self.lines():
             if fields.get("type") == "entry":
                 try:
-                    entry = _entry(fields)
+                    entry = _entry(_from_format_1(fields) if self.header["format"] == 1 else fields)
                     _check_markers(entry.event, len(self.plan.markers))
                 except (LookupError, AttributeError, TypeError, ValueError):
                     raise InputError(self.journal, "is damaged", f"line {number}") from None
@@ -159,21 +187,48 @@ class Record:
             pixels = np.load(self.folder / "frames" / Path(entry.pixels[0]).name).astype(np.int32)
         except (OSError, ValueError, EOFError):
             return None
-        return Frame(entry.event.sightings.exposure, entry.event.sightings.panel, pixels, entry.pixels[1])
+        sightings = entry.event.sightings
+        return Frame(sightings.exposure, entry.event.sightings.panel, pixels, entry.pixels[1], sightings.breathing)
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """It knew only kV frames and the couch's yaw, and timed the search for the markers apart."""
+    event = fields["event"]
+    if event["kind"] == "frame":
+        couch = event["couch"] and (event["couch"][0], (0.0, 0.0, event["couch"][1]))
+        event |= {"source": "kv", "delay_s": 0.0, "sigma_mm": None, "breathing": None, "couch": couch}
+    elif event["kind"] == "couch":
+        event["turn_deg"] = (0.0, 0.0, 0.0)
+    if timing := fields.get("timing"):
+        timing["step_ms"] = timing.pop("find_ms") + timing.pop("update_ms")
+    fields["result"] |= {"source": "kv", "time_s": event.get("time_s"), "image_age_s": 0.0, "image_wanted": False}
+    fields["result"] |= {"interval95_mm": None, "left_out": ()}
+    return fields
 
 
 def _entry(fields: dict[str, Any]) -> Entry:
     event, told = _event(fields["event"]), fields["result"]
+    sightings = event.sightings if isinstance(event, events.Seen) else None
     belief = Belief(
-        _vector(told["position_mm"]), told["error95_mm"], _vector(told["rotation_deg"]), _vector(told["predicted_mm"])
+        position_mm=_vector(told["position_mm"]),
+        error95_mm=told["error95_mm"],
+        interval95_mm=_vector(told["interval95_mm"]),
+        rotation_deg=_vector(told["rotation_deg"]),
+        predicted_mm=_vector(told["predicted_mm"]),
+        left_out=tuple(told["left_out"]),
     )
     result = Result(
-        event.sightings.exposure if isinstance(event, events.Seen) else None,
+        sightings.exposure if sightings else None,
         State[told["state"].upper()],
         _faults(told["faults"]),
         Hold[told["hold"].upper()],
         belief,
-        told["in_grace"],
+        in_grace=told["in_grace"],
+        source=told["source"],
+        time_s=told["time_s"],
+        sightings=sightings,
+        image_age_s=math.inf if told["image_age_s"] is None else float(told["image_age_s"]),
+        image_wanted=told["image_wanted"],
     )
     return Entry(
         float(fields["at_s"]),
@@ -183,6 +238,8 @@ def _entry(fields: dict[str, Any]) -> Entry:
         Timing(**fields["timing"]) if "timing" in fields else None,
         _vector(fields.get("shift_mm")),
         tuple(fields["pixels"]) if "pixels" in fields else None,
+        bool(fields.get("withheld")),
+        bool(fields.get("restored")),
     )
 
 
@@ -191,6 +248,7 @@ def _check_markers(event: events.Event, count: int) -> None:
     match event:
         case events.Seen(sightings):
             fits = (sightings.uv_mm.shape, sightings.scores.shape) == ((count, 2), (count,))
+            fits &= sightings.sigma_mm is None or sightings.sigma_mm.shape == (count,)
         case events.MarkerExcluded(marker):
             fits = marker in range(count)
         case events.Relocked(pixels):
@@ -205,10 +263,14 @@ def _event(fields: dict[str, Any]) -> events.Event:
     match fields["kind"]:
         case "frame":
             return events.Seen(_sightings(fields), fields["arrived_s"], _faults(fields["io_faults"]))
+        case "breathing" | "tick" as kind:
+            model = Breathing if kind == "breathing" else Tick
+            sample = model(*(float(fields[name]) for name in model._fields))
+            return events.Sampled(sample, fields["arrived_s"], _faults(fields["io_faults"]))
         case "interrupted":
             return events.Interrupted(_faults(fields["faults"]))
         case "couch":
-            return events.CouchShifted(tuple(fields["shift_mm"]), tuple(fields.get("turn_deg", (0.0, 0.0, 0.0))))
+            return events.CouchShifted(_triple(fields["shift_mm"]), _triple(fields["turn_deg"]))
         case "relock":
             return events.Relocked({int(marker): tuple(pixel) for marker, pixel in fields["pixels"].items()})
         case kind:
@@ -216,20 +278,22 @@ def _event(fields: dict[str, Any]) -> events.Event:
 
 
 def _sightings(fields: dict[str, Any]) -> Sightings:
-    view = View(*(float(fields[name]) for name in _VIEW_KEYS))
-    couch = fields["couch"] and _couch(*fields["couch"])
+    source, sigma_mm = fields["source"], fields["sigma_mm"]
+    if source not in get_args(Beam):
+        raise ValueError("not a panel")
+    view = View(*(float(fields[name]) for name in _view_keys(source)))
+    couch = fields["couch"] and Couch(_vector(fields["couch"][0]), _triple(fields["couch"][1]))
+    time_s, delay_s = float(fields["time_s"]), float(fields["delay_s"])
     return Sightings(
-        Exposure(float(fields["time_s"]), view, fields["acquisition"], couch, fields["file"]),
+        Exposure(time_s, view, fields["acquisition"], couch, fields["file"], source, delay_s),
         np.array([uv or (None, None) for uv in fields["uv_mm"]], np.float64),
         np.array(fields["scores"], np.float64),
-        _faults(fields["faults"]),
-        fields["confirmed"],
-        fields["panel"] and Panel(*fields["panel"]),
+        faults=_faults(fields["faults"]),
+        confirmed=fields["confirmed"],
+        panel=fields["panel"] and Panel(*fields["panel"]),
+        sigma_mm=None if sigma_mm is None else np.array(sigma_mm, np.float64),
+        breathing=None if fields["breathing"] is None else float(fields["breathing"]),
     )
-
-
-def _couch(position_mm: list[float] | None, turn: list[float] | float) -> Couch:
-    return Couch(_vector(position_mm), (isinstance(turn, list) and _vector(turn)) or (0.0, 0.0, float(turn)))  # type: ignore[arg-type]
 
 
 def _faults(names: list[str]) -> Fault:
@@ -237,7 +301,9 @@ def _faults(names: list[str]) -> Fault:
 
 
 def _vector(values: list[float] | None) -> Vector | None:
-    if values is None:
-        return None
+    return None if values is None else _triple(values)
+
+
+def _triple(values: list[float]) -> Vector:
     x, y, z = map(float, values)
     return x, y, z

@@ -4,10 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, RootModel
+from pydantic import Field, RootModel, model_validator
 
+from kvtrack.couch import Readout
 from kvtrack.plan import MAX_MARKERS, Plan
 from kvtrack.settings import Number, Settings, Switch, Whole
 
@@ -16,7 +17,12 @@ _MAX_SOCKET_PATH_BYTES = 100
 
 MarkerNumber = Annotated[int, Field(ge=1, le=MAX_MARKERS)]
 Centimetres = Annotated[Number, Field(ge=-1000, le=1000)]
+Degrees = Annotated[Number, Field(ge=-360, le=360)]
 Pixel = Annotated[Number, Field(ge=0, le=16384)]
+
+
+class Refusal(Exception):
+    """A request that was not carried out, and why."""
 
 
 class _Addressed(Settings):
@@ -36,14 +42,38 @@ class LoadPlan(_Addressed):
 
 
 class MoveCouch(_Addressed):
+    """A value that is left out has not changed."""
+
     command: Literal["couch"]
-    vrt_cm: Centimetres
-    lng_cm: Centimetres
-    lat_cm: Centimetres
+    vrt_cm: Centimetres | None = None
+    lng_cm: Centimetres | None = None
+    lat_cm: Centimetres | None = None
+    pitch_deg: Degrees | None = None
+    roll_deg: Degrees | None = None
+    rtn_deg: Degrees | None = None
     relative: Switch = False
     """The values are a change, not a position."""
     start: Switch = False
     """The position replaces the one known, and no shift has been made."""
+    couch_entries: Whole | None = None
+    """Status's count of entries when this one was begun. It is refused if another has been made since."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        lengths = (self.vrt_cm, self.lng_cm, self.lat_cm)
+        if self.relative and self.start:
+            raise ValueError("an entry is either a change (--by) or the start (--start)")
+        if not self.relative and self.readout and None in lengths:
+            raise ValueError("a position needs VRT, LNG and LAT; some of them alone can only be a change (--by)")
+        if not self.readout and self.pitch_deg is self.roll_deg is self.rtn_deg is None:
+            raise ValueError("no value is given")
+        return self
+
+    @property
+    def readout(self) -> Readout | None:
+        if self.vrt_cm is self.lng_cm is self.lat_cm is None:
+            return None
+        return Readout(self.vrt_cm or 0.0, self.lng_cm or 0.0, self.lat_cm or 0.0)
 
 
 class ExcludeMarker(_Addressed):

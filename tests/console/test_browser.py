@@ -156,7 +156,7 @@ def test_a_fraction_from_plan_file_to_end(rig, display, tmp_path):
     page.select_option("#marker-choice", "2")
     display.confirm("Marker 2 is excluded")
     display.shows("#markers", "2:excluded")
-    for entry, vrt_cm in (("position", 12), ("start", 10)):
+    for entry, vrt_cm in (("start", 12), ("start", 10)):
         page.click("#couch")
         page.check(f"[value={entry}]")
         for name in ("vrt_cm", "lng_cm", "lat_cm"):

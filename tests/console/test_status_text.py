@@ -5,6 +5,12 @@ from kvtrack_tools.control.status_text import status_text
 
 FRACTION = {
     "scores": [0.9, None, 0.8],
+    "unseen": [2],
+    "mv": None,
+    "kv_interval_s": None,
+    "breathing": None,
+    "couch_angles": {},
+    "dropping_frames": False,
     "excluded": [3],
     "left_out": [],
     "couch_readout": None,

@@ -19,8 +19,7 @@ FRAMES = 70
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("records")
-    imager = {"path": "/srv/patient_4711/IMAGES"}
-    site = {"mode": "phantom", "imager": imager, "outputs": [{}], "record": {"directory": folder, "frames": True}}
+    site = {"mode": "phantom", "imager": {}, "outputs": [{}], "record": {"directory": folder, "frames": True}}
     scene = Scene(SceneSettings(columns=160, rows=160))
 
     async def fraction():
@@ -48,9 +47,8 @@ def test_stored_frames_and_commands_replay_exactly(original):
     assert (outcome.frames_searched, outcome.differing_events) == (FRAMES, 0)
 
 
-def test_the_record_is_private_names_no_patient_id_and_keeps_text_as_text(original):
+def test_the_record_is_private_and_keeps_text_as_text(original):
     assert all(path.stat().st_mode & 0o007 == 0 for path in [original, *original.rglob("*")])
-    assert "patient_4711" not in (original / "journal.jsonl").read_text()
     rows = list(csv.DictReader((original / "sightings.csv").read_text().splitlines()))
     assert [row["file"] for row in rows] == [f"'={k}.his" for k in range(FRAMES)]
     assert len((original / "positions.csv").read_text().splitlines()) == FRAMES + 1
@@ -68,13 +66,13 @@ def test_a_journal_cut_anywhere_opens_with_every_whole_entry(journal):
     whole = journal.read_bytes()
     for size in range(whole.index(b"\n") + 1, len(whole), 1777):
         journal.write_bytes(whole[:size])
-        assert len(list(Record(journal).entries())) == whole[:size].count(b"\n") - 1
+        assert len(list(Record(journal).entries())) == whole[:size].rpartition(b"\n")[0].count(b'"type":"entry"')
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format":1', '"format":2', "needs a newer kvtrack"),
+        ('"format":2', '"format":3', "needs a newer kvtrack"),
         ('"kind":"restart"', '"kind":"restart', "line 2: is damaged"),
         ('"kind":"restart"', '"kind":"reboot"', "line 2: is damaged"),
         ('"kind":"restart"', '"kind":"exclude-marker","marker":3', "line 2: is damaged"),

@@ -1,5 +1,6 @@
 import re
 import struct
+import zlib
 from pathlib import Path
 
 import pytest
@@ -40,13 +41,13 @@ def test_every_flipped_bit_and_every_cut_is_refused():
             native.decode(bad)
 
 
-noise = st.binary(max_size=120) | st.integers(1, native.SIZE - 1).map(lambda size: native.encode(message())[:size])
+noise = st.binary(max_size=120) | st.integers(1, native.SIZES[1] - 1).map(lambda size: native.encode(message())[:size])
 
 
 @quick
 @given(st.lists(noise, min_size=1, max_size=5), st.integers(1, 200))
 def test_a_serial_stream_finds_every_whole_packet_between_noise(noises, chunk):
-    stream = b"".join(junk + native.encode(message(sequence=k)) for k, junk in enumerate(noises))
+    stream = b"".join(junk + native.encode(message(sequence=k, triggered=bool(k % 2))) for k, junk in enumerate(noises))
     reader = native.StreamReader()
     found = [packet for start in range(0, len(stream), chunk) for packet in reader.feed(stream[start : start + chunk])]
     assert [packet.sequence for packet in found if packet] == list(range(len(noises)))
@@ -66,3 +67,22 @@ def test_kim_gives_the_mv_angle(vendor, kv_deg, mv_deg):
 def test_kim_carries_zeros_unless_tracking(state):
     *values, _, hold = struct.unpack("<7d?", kim.encode(message(state=state, hold=Hold.FAULT)))
     assert (values, hold) == ([0] * 6, True)
+
+
+@pytest.mark.parametrize("source", ["mv", "breathing", "coast"])
+def test_kim_gives_no_position_twice_but_keeps_the_hold_flag(source):
+    for hold in (Hold.NONE, Hold.OUTSIDE_GATE):
+        assert struct.unpack("<7d?", kim.encode(message(source=source, hold=hold))) == (*[0] * 7, hold is not Hold.NONE)
+
+
+def passes_a_version_1_receiver(data):
+    return len(data) == 92 and data[:5] == b"KVTK\1" and data[88:] == struct.pack("<I", zlib.crc32(data[:88]))
+
+
+@pytest.mark.parametrize("source", native.SOURCES)
+def test_a_version_1_receiver_takes_continuous_imaging_and_never_triggered(source):
+    assert passes_a_version_1_receiver(native.encode(message(source=source)))
+    data = native.encode(message(source=source, triggered=True, image_age_s=2.0, delay_s=0.1))
+    assert not passes_a_version_1_receiver(data) and not passes_a_version_1_receiver(data[:92])
+    packet = native.decode(data)
+    assert (packet.source, packet.age_ms, packet.image_age_ms) == (source, pytest.approx(104), pytest.approx(2104))

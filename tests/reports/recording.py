@@ -1,5 +1,6 @@
 """Records made unpaced: exact sightings through the real pipeline into the real journal, on a clock of the test's."""
 
+import asyncio
 import json
 from datetime import timedelta
 from pathlib import Path
@@ -16,6 +17,7 @@ from kvtrack.record import JOURNAL, Entry, Record, Timing, line
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.result import Hold
 from kvtrack.service.journal import Journal
+from kvtrack.service.setup import Setup
 from kvtrack_drivers.simulator.settings import three_seeds
 from kvtrack_tools.reports.linked_records import Header
 
@@ -27,16 +29,25 @@ class Recording:
     def __init__(self, directory, *, simulated=False, continues=None, later_s=0, **plan):
         self.plan = type(three_seeds()).model_validate(three_seeds().model_dump() | plan)
         site = SiteConfig(mode="phantom", imager={}, outputs=[{}], record={"directory": Path(directory)})
-        self._pipeline, self._lines = Pipeline(site, self.plan), []
-        self.journal = Journal(self, site, Run(1, "phantom", "elekta", simulated, 0.0), self.plan, continues)
+        self._pipeline, self._lines, self.now_s = Pipeline(site, self.plan), [], 0.0
+        self.journal = Journal(
+            self, site, Run(1, "phantom", "elekta", simulated, 0.0), self.plan, continues, lambda: self.now_s
+        )
+        asyncio.run(self.journal.open())
         self.folder = Path(directory) / self.journal.name
         header = json.loads(self._lines[0])
         self.started = Header.model_validate(header).started + timedelta(seconds=later_s)
         self._lines[0] = line("header", header | {"started": self.started.isoformat()})
-        self.now_s, self._acquisition = 0.0, 0
+        self._acquisition = 0
         self._noise = np.random.default_rng(1)
 
-    def offer(self, appends, held_bytes=0):
+    async def store(self, append):
+        self._lines.append(append.content)
+
+    def note_readout(self, readout, why):
+        asyncio.run(self.journal.store_command("couch", Setup(readout=readout), why))
+
+    def offer(self, appends):
         self._lines += [append.content for append in appends() if append.path.name == JOURNAL]
         return True
 
@@ -66,7 +77,7 @@ class Recording:
             uv_mm += flex_mm(view.angle_deg)
             seen = Sightings(Exposure(within_s, view, self._acquisition), uv_mm, np.ones(3), faults(arrived_s))
             self.now_s = arrived_s + LATENCY_S
-            result = self.do(Seen(seen, self.journal.began_s + arrived_s), Timing(1000 * LATENCY_S, 1.2, 0.3))
+            result = self.do(Seen(seen, self.journal.began_s + arrived_s), Timing(1000 * LATENCY_S, 1.5))
             if result.hold is Hold.AWAITING_RESUME:
                 self.do(Resumed())
         self.now_s = start_s + seconds

@@ -10,7 +10,8 @@ from kvtrack.couch import Readout
 from kvtrack.errors import InputError
 from kvtrack.events import CouchShifted, Interrupted, MarkerExcluded, Restarted, Resumed
 from kvtrack.safety.faults import NO_FAULT, Fault
-from kvtrack.service.journal import Unfinished
+from kvtrack.service.setup import Setup
+from kvtrack.service.unfinished import Unfinished
 from kvtrack_tools.cli import build_app
 from kvtrack_tools.reports import fraction, fraction_figures
 from kvtrack_tools.reports.timelines import open_timeline
@@ -43,7 +44,7 @@ def eventful(tmp_path_factory):
         lambda time_s: (1, np.interp(time_s, [19, 21], [1, 5]), 0),
         faults=lambda time_s: Fault.BLANK_IMAGE if 12 <= time_s < 13 else NO_FAULT,
     ).pause(5)
-    recording.journal.note_readout(Readout(1.0, 2.0, 3.0))
+    recording.note_readout(Readout(1.0, 2.0, 3.0), "moved")
     recording.do(CouchShifted((0.0, -4.0, 0.0)))
     recording.pause(5).arc(20, lambda _: (1, 1, 0)).do(MarkerExcluded(1))
     return recording.end()
@@ -118,7 +119,7 @@ def test_a_crash_and_its_linked_record(tmp_path):
     journal.write_bytes(journal.read_bytes()[:-30])
     assert "the record has no end" in report(first.folder, tmp_path)[0]
 
-    link = Unfinished(first.folder.name, first.plan, [(2.0, 0.0, 0.0)], None, [], 0)
+    link = Unfinished(first.folder.name, first.plan, Setup(shifted_mm=(2.0, 0.0, 0.0)), 0)
     second = Recording(tmp_path / "records", continues=link, later_s=40)
     second.do(Restarted())
     second.arc(15).end()

@@ -9,7 +9,7 @@ import pytest
 from kvtrack.config import SiteConfig
 from kvtrack.errors import InputError
 from kvtrack.record import Record
-from kvtrack.service.commands import Refusal
+from kvtrack.requests import Refusal
 from kvtrack_drivers.simulator.settings import three_seeds
 from kvtrack_tools.commands import ctl
 from kvtrack_tools.control import control_client
@@ -79,7 +79,7 @@ def test_an_interrupted_fraction_that_was_ended_is_not_offered_again(tmp_path):
 def test_a_damaged_last_record_does_not_keep_the_service_from_starting(tmp_path):
     async def restart():
         journal = await crash(tmp_path) / "journal.jsonl"
-        journal.write_bytes(journal.read_bytes().partition(b"\n")[0] + b'\n{"type":"couch-readout"}\n')
+        journal.write_bytes(journal.read_bytes().partition(b"\n")[0] + b'\n{"type":"command"}\n')
         async with running(tmp_path) as service:
             assert service.status()["interrupted"] is None
 

@@ -1,4 +1,4 @@
-"""The imager's thread, the worker and the loop, each made to stall or to overtake another."""
+"""The sources, the worker and the loop, each made to stall or to overtake another."""
 
 import asyncio
 import queue
@@ -10,7 +10,7 @@ from kvtrack.markers.tracker import practice_frame
 from kvtrack.ports import Arrival
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold
-from kvtrack.service import main
+from kvtrack.service import sources
 from kvtrack_tools.rehearsal.unpaced import UnpacedService
 from service.room import STEP_S, Room, site
 
@@ -55,7 +55,7 @@ def deliver(room, frames, count=1, age_s=0.0):
     def run():
         for _ in range(count):
             room.time_s += STEP_S
-            frames.arrive(Arrival(room.scene.grab(room.time_s, room.angle_deg), time.monotonic() - age_s))
+            frames.mailbox.deliver(Arrival(room.scene.grab(room.time_s, room.angle_deg), time.monotonic() - age_s))
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
@@ -69,13 +69,11 @@ def stall(monkeypatch, owner, method):
     return go_on
 
 
-def test_a_stuck_loop_stops_the_permits(tmp_path):
+def test_a_stuck_loop_sends_nothing_and_then_answers_only_the_newest_frame(tmp_path):
     async def then(room, frames, listener):
-        imager = deliver(room, frames, count=5)
-        assert listener.heard.get(timeout=20).hold is Hold.NONE  # and this blocks the loop
-        imager.join(0.3)
-        assert imager.is_alive() and listener.so_far() == []
-        await asyncio.to_thread(imager.join)
+        deliver(room, frames, count=5).join()  # and this blocks the loop
+        assert listener.so_far() == []
+        assert (await asyncio.to_thread(listener.heard.get, timeout=20)).exposure.time_s == room.time_s
 
     with_beam_permitted(tmp_path, then)
 
@@ -92,54 +90,53 @@ def test_a_frame_whose_budget_was_spent_before_it_came_gets_one_hold(tmp_path):
 
 def test_a_stuck_frame_is_answered_by_the_loop_and_never_again(tmp_path, monkeypatch):
     async def then(room, frames, listener):
-        go_on = stall(monkeypatch, frames.fraction, "see")
-        imager = deliver(room, frames)
+        go_on = stall(monkeypatch, frames.fraction, "measure")
+        deliver(room, frames)
         assert (await listener.next_with(Fault.MISSED_DEADLINE)).exposure.time_s == room.time_s
         assert (await listener.next_with(Fault.MISSED_DEADLINE)).faults == Fault.MISSED_DEADLINE
         go_on.set()
-        await asyncio.to_thread(imager.join)
-        assert not any(result.exposure for result in listener.so_far())
+        stuck_s = room.time_s
+        await room.frame()
+        assert stuck_s not in [result.exposure.time_s for result in listener.so_far() if result.exposure]
 
     with_beam_permitted(tmp_path, then)
 
 
-def test_a_stuck_refit_does_not_keep_the_next_frame_from_its_hold(tmp_path, monkeypatch):
+def test_a_stuck_review_does_not_keep_the_next_frame_from_its_hold(tmp_path, monkeypatch):
     async def then(room, frames, listener):
-        go_on = stall(monkeypatch, frames.fraction, "refit")
-        assert (await room.frame()).hold is Hold.NONE
-        assert Fault.MISSED_DEADLINE in (await asyncio.wait_for(room.frame(), 20)).faults
+        go_on = stall(monkeypatch, frames.fraction, "review")
+        deliver(room, frames).join()
+        assert (await asyncio.to_thread(listener.heard.get, timeout=20)).hold is Hold.NONE
+        deliver(room, frames).join()
+        while (await listener.next_with(Fault.MISSED_DEADLINE)).exposure is None:
+            pass
         go_on.set()
-        assert (await room.frame()).hold is Hold.FAULT
+        missed_s = room.time_s
+        await room.frame()
+        assert missed_s not in [result.exposure.time_s for result in listener.so_far() if result.exposure]
 
     with_beam_permitted(tmp_path, then)
 
 
-def test_no_frame_slips_in_between_a_couch_shifts_hold_and_the_shift(tmp_path, monkeypatch):
+def test_a_frame_in_hand_at_a_couch_shift_cannot_permit_the_beam(tmp_path, monkeypatch):
     async def then(room, frames, listener):
-        real_hold = frames.hold
-
-        def hold_and_be_overtaken(fault):
-            monkeypatch.undo()
-            real_hold(fault)
-            deliver(room, frames).join()
-
-        monkeypatch.setattr(frames, "hold", hold_and_be_overtaken)
-        await room.service.do("couch", vrt_cm=0, lng_cm=0.5, lat_cm=0, relative=True)
-        (answer,) = [result for result in listener.so_far() if result.exposure]
-        assert Fault.COUCH_UNCONFIRMED in answer.faults
+        go_on = stall(monkeypatch, frames.fraction, "measure")
+        deliver(room, frames).join()
+        shifting = asyncio.create_task(room.service.do("couch", lng_cm=0.5, relative=True))
+        await listener.next_with(Fault.COUCH_UNCONFIRMED)
+        go_on.set()
+        await shifting
+        assert all(Fault.COUCH_UNCONFIRMED in result.faults for result in listener.so_far())
 
     with_beam_permitted(tmp_path, then)
 
 
 def test_a_good_frame_never_overtakes_a_lost_one(tmp_path):
     async def then(room, frames, listener):
-        frames.arrive(Arrival(LostFrame(Fault.UNREADABLE_FRAME, "torn"), time.monotonic()))
-        imager = deliver(room, frames)
-        imager.join(0.1)
-        await asyncio.to_thread(imager.join)
-        first, second = listener.so_far()[:2]
-        assert (first.exposure, second.exposure.time_s) == (None, room.time_s)
-        assert Fault.UNREADABLE_FRAME in first.faults and second.hold is Hold.FAULT
+        frames.mailbox.deliver(Arrival(LostFrame(Fault.UNREADABLE_FRAME, "torn"), time.monotonic()))
+        deliver(room, frames).join()
+        first, second = [await listener.next_with(Fault.UNREADABLE_FRAME) for _ in range(2)]
+        assert (first.exposure, second.exposure.time_s, second.hold) == (None, room.time_s, Hold.FAULT)
 
     with_beam_permitted(tmp_path, then)
 
@@ -161,13 +158,15 @@ class ClumsyGrabber(UnpacedService):
 
 
 def test_a_driver_that_fails_is_run_again_and_is_waited_for_at_the_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(main, "RETRY_IMAGER_S", 0.01)
+    monkeypatch.setattr(sources, "RETRY_S", 0.01)
 
     async def fraction():
         listener = Listener()
         async with ClumsyGrabber(site(tmp_path), "elekta", sinks=[listener]) as service:
             await listener.next_with(Fault.IMAGER_UNAVAILABLE)
             assert (await service.show(practice_frame())).result.exposure
+            while service.runs < 2:
+                await asyncio.sleep(0.01)
         assert (service.runs, service.released) == (2, True)
 
     asyncio.run(fraction())

@@ -261,7 +261,7 @@ def test_the_control_socket_is_private_and_refuses_nonsense(rig):
 def test_after_kill_9_it_holds_and_offers_the_interrupted_fraction(tmp_path):
     with Rig(tmp_path, SITE | {"gate": {"resume": "manual"}}, PLAN) as rig:
         rig.wait_for(lambda heard: heard.held_because == "awaiting_resume")
-        assert "NO shift" in ctl(rig, "couch", "--vrt", "10", "--lng", "100", "--lat", "999.9").stdout
+        assert "NO shift" in ctl(rig, "couch", "--start", "--vrt", "10", "--lng", "100", "--lat", "999.9").stdout
         rig.ask("couch", vrt_cm=10, lng_cm=100.05, lat_cm=999.9)
         rig.ask("exclude-marker", marker=2)
         rig.ask("resume")

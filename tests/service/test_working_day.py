@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from kvtrack.record import Record
+from kvtrack.requests import Refusal
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold, State
-from kvtrack.service.commands import Refusal
 from kvtrack_drivers.outputs import kim
 from kvtrack_drivers.simulator.settings import Injection
 from kvtrack_tools.analysis.replay import replay

@@ -1,5 +1,6 @@
 """A breathing signal over UDP. docs/protocol.md specifies the datagram."""
 
+import errno
 import math
 import re
 import socket
@@ -9,7 +10,7 @@ import weakref
 
 from kvtrack.errors import InputError
 from kvtrack.frame import Breathing
-from kvtrack.ports import Arrival, Deliver
+from kvtrack.ports import Arrival, Deliver, NotReadyError
 from kvtrack_drivers.breathing.settings import BreathingSettings
 
 MAX_DATAGRAM_BYTES = 80
@@ -37,6 +38,8 @@ class BreathingFeed:
         try:
             self._socket.bind((str(settings.host), settings.port))
         except OSError as error:
+            if error.errno == errno.EADDRNOTAVAIL:
+                raise NotReadyError(f"breathing: {settings.host} is not yet an address of this computer") from None
             raise InputError(f"{settings.host}:{settings.port}", str(error.strerror), "breathing") from None
 
     def warm_up(self) -> None:

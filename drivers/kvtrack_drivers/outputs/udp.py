@@ -3,8 +3,8 @@
 import socket
 from collections.abc import Callable
 
-from kvtrack.errors import InputError
-from kvtrack.ports import Message
+from kvtrack.errors import InputError, printable
+from kvtrack.ports import Message, NotReadyError
 
 
 class UdpSink:
@@ -12,7 +12,10 @@ class UdpSink:
         try:
             # Looked up once, here: a name server must never delay a frame. Receivers mostly listen on IPv4.
             choice = min(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM), key=lambda choice: choice[0])
-        except (OSError, UnicodeError):
+        except (OSError, UnicodeError) as error:
+            if isinstance(error, OSError) and error.errno not in (socket.EAI_NONAME, socket.EAI_NODATA):
+                cause = f"the host name cannot be looked up just now ({error.strerror})"
+                raise NotReadyError(printable(f"output to {host}: {cause}")) from None
             raise InputError(f"output to {host}", "the host name is not known") from None
         self._encode, self._address = encode, choice[4]
         self.name = f"udp {choice[4][0]}:{port}"

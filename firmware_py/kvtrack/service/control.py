@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from kvtrack.errors import InputError
-from kvtrack.requests import MAX_REQUEST_BYTES, Request, socket_address
-from kvtrack.service.commands import Commands, Refusal
+from kvtrack.frame import Beam
+from kvtrack.requests import MAX_REQUEST_BYTES, Refusal, Request, socket_address
+from kvtrack.service.commands import Commands
 from kvtrack.service.status import picture, status
 from kvtrack.service.transmitter import Transmitter
 from kvtrack.settings import validate
 
 MAX_CLIENTS = 16
 REQUEST_WAIT_S = 5.0
+_PICTURE_KEYS = {"kv": "picture", "mv": "mv_picture"}
 
 
 def claim_socket(path: Path) -> socket.socket:
@@ -47,19 +49,24 @@ class ControlServer:
         self._commands, self._transmitter = commands, transmitter
         self._clients = 0
         self._watchers: set[asyncio.StreamWriter] = set()
+        self._pictured_s: dict[Beam, float] = {}
 
     async def serve(self, listener: socket.socket) -> asyncio.Server:
         return await asyncio.start_unix_server(self._attend, sock=listener, limit=MAX_REQUEST_BYTES)
 
     def publish(self) -> None:
         """Tells each watcher that has taken the last update; a slow one misses some and delays nothing."""
+        fraction = self._commands.fraction
+        images = fraction.images if fraction else {}
+        fresh = {beam: image for beam, image in images.items() if image.arrived_s != self._pictured_s.get(beam)}
+        self._pictured_s |= {beam: image.arrived_s for beam, image in fresh.items()}
         ready = [watcher for watcher in self._watchers if not watcher.transport.get_write_buffer_size()]
         if not ready:
             return
-        sent, fraction = self._transmitter.last, self._commands.fraction
-        update = status(self._commands, sent)
-        if fraction and fraction.latest and fraction.latest[0].exposure is sent.result.exposure:
-            update["picture"] = picture(*fraction.latest, fraction.plan.positions_mm)
+        update = status(self._commands, self._transmitter.last)
+        if fraction:
+            for beam, (frame, sightings, _) in fresh.items():
+                update[_PICTURE_KEYS[beam]] = picture(frame, sightings, fraction.planned_mm)
         line = _line(update)
         for watcher in ready:
             if not watcher.is_closing():

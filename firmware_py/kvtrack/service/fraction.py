@@ -1,21 +1,30 @@
-"""One patient's fraction: its pipeline, which only the worker drives, and its journal, which only the loop does."""
+"""One patient's fraction: its pipeline, which only the worker touches, and what the loop keeps of it."""
 
+import math
 import time
 from typing import NamedTuple
 
+import numpy as np
 import structlog
 
-from kvtrack.couch import Readout
-from kvtrack.events import Event, Interrupted, Seen
-from kvtrack.frame import Frame, Sightings
-from kvtrack.geometry import Vector
+from kvtrack.belief import Belief
+from kvtrack.couch import turned
+from kvtrack.events import Event, Interrupted, Sampled, Seen
+from kvtrack.frame import Beam, Breathing, Couch, Frame, Sightings, Tick
+from kvtrack.geometry import Floats, Vector
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.record import Entry, Timing
-from kvtrack.safety.faults import NO_FAULT, Fault
-from kvtrack.safety.result import Result
+from kvtrack.safety.faults import Fault
+from kvtrack.safety.resting import Resting
+from kvtrack.safety.result import Hold, Result, State, state_when_lost
 from kvtrack.service.journal import Journal
 from kvtrack.service.logs import describe
+from kvtrack.service.mailbox import Pending
+from kvtrack.service.setup import Setup
+
+NO_PLAN = Result(None, State.SEARCHING, Fault.NO_PLAN, Hold.FAULT, Belief())
+_COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH | Fault.COUCH_ROTATED
 
 log = structlog.get_logger()
 
@@ -26,66 +35,131 @@ class Step(NamedTuple):
     event: Event
     result: Result
     shift_mm: Vector | None
-    find_s: float = 0.0
-    update_s: float = 0.0
+    took_s: float = 0.0
+
+
+class Summary(NamedTuple):
+    """What status needs of the pipeline, copied out by the worker between steps."""
+
+    awaiting_resume: bool
+    grace_left_s: float
+    arc_needed_deg: float
+    resting: Resting | None
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Summary":
+        return cls(pipeline.awaiting_resume, pipeline.grace_left_s, pipeline.arc_needed_deg(), pipeline.resting())
+
+
+class Image(NamedTuple):
+    frame: Frame
+    sightings: Sightings
+    arrived_s: float
 
 
 class Fraction:
-    def __init__(self, plan: Plan, pipeline: Pipeline, journal: Journal) -> None:
-        self.plan, self.pipeline, self.journal = plan, pipeline, journal
-        self.readout: Readout | None = None
-        """The couch position that the operator last typed."""
-        self.shifts_mm: list[Vector] = []
+    def __init__(self, plan: Plan, pipeline: Pipeline, journal: Journal, setup: Setup) -> None:
+        self.plan, self._pipeline, self.journal, self.setup = plan, pipeline, journal, setup
+        self.summary = Summary.of(pipeline)
+        """Replaced whole by the worker, so the loop never sees it half made."""
         self.result = pipeline.result
-        self.latest: tuple[Frame, Sightings] | None = None
-        self.active_s = time.monotonic()
+        self.images: dict[Beam, Image] = {}
+        """The latest from each panel."""
+        self.breathing: tuple[float, float] | None = None
+        """The signal's latest value, and when that arrived."""
+        self.imaged_s: float | None = None
+        """When the newest frame that showed the markers was taken."""
+        self.couch: Couch | None = None
+        """The latest that a frame carried."""
+        self.frames_too_slow = False
+        self.active_s = journal.began_s
         self.ended = False
 
     # As the worker's jobs.
 
-    def see(self, frame: Frame, arrived_s: float, io_faults: Fault) -> Step:
+    def measure(self, measurement: Frame | Breathing | Tick, arrived_s: float, io_faults: Fault) -> Step:
         began_s = time.perf_counter()
         try:
-            event = Seen(self.pipeline.find(frame, arrived_s), arrived_s, io_faults)
-            found_s = time.perf_counter()
-            result = self.pipeline.update(event)
+            result = self._pipeline.step(measurement, arrived_s, io_faults)
         except Exception as error:
             return self._recover(error)
-        return Step(event, result, self.pipeline.take_shift(), found_s - began_s, time.perf_counter() - found_s)
+        took_s = time.perf_counter() - began_s
+        if not isinstance(measurement, Frame):
+            return Step(Sampled(measurement, arrived_s, io_faults), result, None, took_s)
+        assert result.sightings is not None
+        return Step(Seen(result.sightings, arrived_s, io_faults), result, self._pipeline.take_shift(), took_s)
 
-    def consume(self, event: Event) -> Step:
+    def review(self) -> Step | None:
+        """What can wait until after the send. Gives a step only if it fails."""
         try:
-            return Step(event, self.pipeline.update(event), self.pipeline.take_shift())
-        except Exception as error:
-            return self._recover(error)
-
-    def refit(self) -> Step | None:
-        try:
-            self.pipeline.refit()
+            self._pipeline.refit()
+            self.summary = Summary.of(self._pipeline)
         except Exception as error:
             return self._recover(error)
         return None
 
+    def consume(self, event: Event) -> Step:
+        try:
+            step = Step(event, self._pipeline.update(event), self._pipeline.take_shift())
+        except Exception as error:
+            return self._recover(error)
+        return self.review() or step
+
     def _recover(self, error: Exception) -> Step:
         log.error("a stage failed", **describe(error))
         event = Interrupted(Fault.INTERNAL_ERROR)
-        return Step(event, self.pipeline.update(event), self.pipeline.take_shift())
+        return Step(event, self._pipeline.update(event), self._pipeline.take_shift())
 
     # On the loop.
 
-    def note(self, step: Step, frame: Frame | None = None, overruled: Fault = NO_FAULT, age_s: float = 0.0) -> None:
-        if self.ended:
-            return
-        self.result = step.result
+    @property
+    def couch_in_frames(self) -> bool:
+        return bool(self.couch and self.couch.position_mm)
+
+    @property
+    def couch_angle_deg(self) -> float:
+        return self.couch.rotation_deg[2] if self.couch else self.setup.angles.rtn_deg
+
+    @property
+    def planned_mm(self) -> Floats:
+        """The plan's markers, turned with the couch."""
+        x, y, z = self.plan.positions_mm.T
+        return np.column_stack((*turned(x, y, self.couch_angle_deg), z))
+
+    def held(self, now_s: float) -> Result:
+        """The start of a hold that the service sends by itself."""
+        belief, faults = self.result.belief, self.result.faults & _COUCH_FAULTS
+        age_s = 0.0 if self.imaged_s is None else now_s - self.imaged_s
+        state, wanted = state_when_lost(belief), self.result.image_wanted
+        return Result(None, state, faults, Hold.FAULT, belief, image_age_s=age_s, image_wanted=wanted)
+
+    def note(self, step: Step, at_s: float, restored: bool = False) -> None:
+        self._keep(Entry(at_s, step.event, step.result, shift_mm=step.shift_mm, restored=restored))
+
+    def note_measured(self, step: Step, pending: Pending) -> None:
+        measurement, arrived_s, result = pending.measurement, pending.arrived_s, step.result
+        frame = measurement if isinstance(measurement, Frame) and result.sightings else None
+        value = measurement.value if isinstance(measurement, Breathing) else frame.breathing if frame else None
+        if value is not None and math.isfinite(value):
+            self.breathing = float(value), arrived_s
+        if frame and result.sightings:
+            self.images[frame.exposure.source] = Image(frame, result.sightings, arrived_s)
+            self.couch = frame.exposure.couch or self.couch
+            if result.belief.position_mm and math.isfinite(result.image_age_s):
+                self.imaged_s = arrived_s - pending.delay_s - result.image_age_s
+        if pending.source == "kv":
+            self.active_s, self.frames_too_slow = arrived_s, Fault.FRAMES_TOO_SLOW in result.faults
         if step.shift_mm:
-            self.shifts_mm.append(step.shift_mm)
-        if frame and isinstance(step.event, Seen):
-            self.latest = frame, step.event.sightings
-            timing = Timing(1000 * age_s, 1000 * step.find_s, 1000 * step.update_s)
-        else:
-            frame = timing = None
-        at_s = time.monotonic() - self.journal.began_s
-        self.journal.add(Entry(at_s, step.event, step.result, overruled, timing, step.shift_mm), frame)
+            self.setup = self.setup.shifted(step.shift_mm)
+        at_s = self.journal.clock() if pending.answered_s is None else pending.answered_s
+        timing = Timing(1000 * (at_s - arrived_s), 1000 * step.took_s)
+        entry = Entry(at_s, step.event, result, pending.overruled, timing, step.shift_mm)
+        self._keep(entry._replace(withheld=pending.answered_s is None), frame)
+
+    def _keep(self, entry: Entry, frame: Frame | None = None) -> None:
+        if not self.ended:
+            self.result = entry.result
+            self.journal.add(entry._replace(at_s=entry.at_s - self.journal.began_s), frame)
 
     def end(self, reason: str) -> None:
         self.ended = True

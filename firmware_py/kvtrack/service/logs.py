@@ -9,8 +9,6 @@ from pathlib import Path
 
 import structlog
 
-from kvtrack.errors import without_patient_id
-
 BACKLOG_LINES = 1000
 FLUSH_WAIT_S = 0.3
 
@@ -60,5 +58,5 @@ def describe(error: BaseException) -> dict[str, object]:
     """An exception as log fields: its type and where it arose. Its own text could hold anything, so it is left out."""
     frames = traceback.extract_tb(error.__traceback__)
     where = [f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames]
-    cause = {"cause": without_patient_id(error.strerror)} if isinstance(error, OSError) and error.strerror else {}
+    cause = {"cause": error.strerror} if isinstance(error, OSError) and error.strerror else {}
     return {"exception": type(error).__name__, "where": where, **cause}

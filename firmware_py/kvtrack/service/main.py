@@ -5,55 +5,53 @@ import contextlib
 import secrets
 import signal
 import tempfile
-import threading
 import time
 from collections.abc import Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 import structlog
 
 from kvtrack.config import SiteConfig
 from kvtrack.errors import InputError
-from kvtrack.frame import LostFrame
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Marker, Plan
-from kvtrack.ports import Arrival, Follower, FrameSource, PositionSink, Run
+from kvtrack.ports import Clock, Follower, PositionSink, Run, Sources
 from kvtrack.safety.faults import Fault
 from kvtrack.service import real_time, systemd
 from kvtrack.service.commands import Commands
 from kvtrack.service.control import ControlServer, claim_socket
 from kvtrack.service.frame_loop import FrameLoop
-from kvtrack.service.journal import SOFTWARE, find_unfinished
+from kvtrack.service.journal import SOFTWARE
 from kvtrack.service.logs import describe
 from kvtrack.service.recorder import Recorder
+from kvtrack.service.sources import SourceThreads
 from kvtrack.service.transmitter import Transmitter
+from kvtrack.service.unfinished import find_unfinished
 from kvtrack.service.worker import Worker, post
-
-RETRY_IMAGER_S = 1.0
-IMAGER_CLOSE_S = 1.0
-"""How long a driver has to release its hardware when the service stops."""
 
 log = structlog.get_logger()
 
 
 class Service:
-    def __init__(self, site: SiteConfig, source: FrameSource, sinks: Sequence[PositionSink]) -> None:
+    def __init__(
+        self, site: SiteConfig, sources: Sources, sinks: Sequence[PositionSink], clock: Clock = time.monotonic
+    ) -> None:
         """Holds start going out as soon as the loop runs."""
-        self._site, self._source, self._loop = site, source, asyncio.get_running_loop()
+        self._site, self._sources, self._loop = site, sources, asyncio.get_running_loop()
         _check_writable(site)
         self._listener = claim_socket(site.socket_path)
-        run = Run(secrets.randbits(32), site.mode, source.vendor, source.simulated, site.motion.predict_ms)
-        self._worker, self._recorder, self._transmitter = Worker(), Recorder(), Transmitter(run, sinks)
+        simulated = sources.imager.simulated or bool(sources.portal and sources.portal.simulated)
+        run = Run(secrets.randbits(32), site.mode, sources.imager.vendor, simulated, site.motion.predict_ms)
+        followers: list[Follower] = [source for source in list[object](sources) if isinstance(source, Follower)]
+        self._worker, self._recorder = Worker(), Recorder()
+        self._transmitter = Transmitter(run, sinks, followers, clock)
         self.frames = FrameLoop(self._transmitter, self._recorder, self._worker, site.timing.budget_ms / 1000)
         self.commands = Commands(site, run, self.frames, self._recorder, self._worker)
-        if isinstance(source, Follower):
-            self.frames.after_send.append(lambda: source.follow(self._transmitter.last.result))
+        self._threads = SourceThreads(sources, self.frames.mailbox.deliver, partial(post, self._loop, self.stop), clock)
         self.ready = asyncio.Event()
         self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._tasks: list[asyncio.Task[None]] = []
-        self._stopping = threading.Event()
-        # A daemon, because a thread stuck on a dead share must not keep the process from ending.
-        self._imager = threading.Thread(target=self._take_frames, name="imager", daemon=True)
 
     async def run(self, plan: Plan | None) -> int:
         """Returns the exit status."""
@@ -62,14 +60,12 @@ class Service:
         error = await self._outcome
         self.frames.stop(Fault.INTERNAL_ERROR if error else Fault.SHUTTING_DOWN)
         systemd.notify("STOPPING=1")
-        self._stopping.set()
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-        if self._imager.is_alive():
-            await asyncio.to_thread(self._imager.join, IMAGER_CLOSE_S)
-        if error is None and self.commands.fraction:  # after an error it stays open, so that it can be continued
-            self.commands.end("the service stopped")
+        await asyncio.to_thread(self._threads.stop)
+        if error is None:  # after an error the record stays open, like one that a crash cut short
+            await self.commands.shut_down()
         self._worker.stop()
         self._recorder.close()
         self._transmitter.close()
@@ -104,36 +100,22 @@ class Service:
         if self.commands.unfinished:
             log.warning("a fraction was interrupted; it can be continued", record=self.commands.unfinished.name)
         elif plan:
-            await self.commands.begin(plan, restarted=True)
+            await self.commands.load_site_plan(plan)
         control = ControlServer(self.commands, self._transmitter)
-        self.frames.after_send.append(control.publish)
+        self.frames.listeners.append(control.publish)
         with contextlib.closing(await control.serve(self._listener)):
             self._spawn(self.commands.expire_idle())
             self._spawn(systemd.feed_watchdog(self._worker.busy_s))
-            self._imager.start()
+            self._threads.start()
             self.ready.set()
             await asyncio.Event().wait()
 
-    def _warm_up(self) -> bool:
+    def _warm_up(self) -> None:
         """Kernels do not depend on the plan, so a stand-in compiles them for every patient of the day."""
         stand_in = Plan(markers=[Marker(position_mm=(0, 0, 0), shape="sphere", diameter_mm=2)])
         Pipeline(self._site, stand_in).warm_up()
-        self._source.warm_up()
-        return True
-
-    def _take_frames(self) -> None:
-        while not self._stopping.is_set():
-            try:
-                self._source.run(self.frames.arrive, self._stopping)
-            except InputError as error:
-                post(self._loop, self.stop, error)
-                return
-            except Exception as error:  # a site's own driver may raise anything
-                log.error("imager failed", **describe(error))
-            if not self._stopping.is_set():
-                stopped = LostFrame(Fault.IMAGER_UNAVAILABLE, "the driver stopped")
-                self.frames.arrive(Arrival(stopped, time.monotonic()))
-            self._stopping.wait(RETRY_IMAGER_S)
+        for source in filter(None, self._sources):
+            source.warm_up()
 
 
 def _check_writable(site: SiteConfig) -> None:
@@ -144,9 +126,9 @@ def _check_writable(site: SiteConfig) -> None:
         raise InputError(site.record.directory, f"records cannot be written here ({error.strerror})") from None
 
 
-async def serve(site: SiteConfig, plan: Plan | None, source: FrameSource, sinks: Sequence[PositionSink]) -> int:
+async def serve(site: SiteConfig, plan: Plan | None, sources: Sources, sinks: Sequence[PositionSink]) -> int:
     """Runs the service as the process's only work, until SIGTERM or SIGINT. Returns the exit status."""
-    service = Service(site, source, sinks)
+    service = Service(site, sources, sinks)
     for stopping in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(stopping, service.stop)
 

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from kvtrack import couch
 from kvtrack.frame import Counts, Frame, Sightings
-from kvtrack.geometry import Floats, Vector, project, to_pixel
+from kvtrack.geometry import Floats, project, to_pixel
 from kvtrack.ports import Message, Vendor
 from kvtrack.record import result_fields
 from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.safety.result import Hold, advice
 from kvtrack.service.commands import Commands
-from kvtrack.service.fraction import Fraction
-from kvtrack.service.journal import Unfinished
+from kvtrack.service.fraction import Fraction, Image
+from kvtrack.service.unfinished import Unfinished
 
 PICTURE_MARGIN_MM = 25.0
 PICTURE_MOST_PIXELS = 320
@@ -36,8 +36,8 @@ def status(commands: Commands, sent: Message) -> dict[str, Any]:
         "beam": "permitted" if result.hold is Hold.NONE else "held",
         **result_fields(result),
         "advice": [{"cause": cause, "action": action} for cause, action in advice(result.hold, result.faults)],
-        "kv_angle_deg": result.exposure and result.exposure.view.angle_deg,
-        "latency_ms": 1000 * sent.age_s if result.exposure else None,
+        "kv_angle_deg": sent.kv_angle_deg if sent.measured else None,
+        "latency_ms": 1000 * sent.age_s if sent.measured else None,
         "budget_ms": commands.site.timing.budget_ms,
         "fraction": fraction and _fraction(fraction, commands.site.gate_for(fraction.plan), run.vendor),
         "interrupted": commands.unfinished and _unfinished(commands.unfinished),
@@ -45,27 +45,46 @@ def status(commands: Commands, sent: Message) -> dict[str, Any]:
 
 
 def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[str, Any]:
-    pipeline, plan = fraction.pipeline, fraction.plan
-    scores = fraction.latest[1].scores.tolist() if fraction.latest else [math.nan] * len(plan.markers)
+    summary, plan, setup, now_s = fraction.summary, fraction.plan, fraction.setup, fraction.journal.clock()
+    kv, mv, breathing = fraction.images.get("kv"), fraction.images.get("mv"), fraction.breathing
     suggested = None
-    if resting := pipeline.resting():
+    if resting := summary.resting:
         shift_mm = (-resting.position_mm[0], -resting.position_mm[1], -resting.position_mm[2])
-        suggested = {"shift_mm": shift_mm, **couch.to_readout(shift_mm, vendor)._asdict(), "basis": resting.basis}
+        readout = couch.to_readout(shift_mm, vendor, fraction.couch_angle_deg)
+        suggested = {"shift_mm": shift_mm, **readout._asdict(), "basis": resting.basis}
     return {
         "record": fraction.journal.name,
         "label": plan.label,
         "patient_position": plan.patient_position,
         "gate": gate.model_dump(),
-        "scores": [score if math.isfinite(score) else None for score in scores],
-        "excluded": [marker + 1 for marker in pipeline.excluded],
+        "kv_interval_s": plan.imaging.kv_interval_s,
+        **_markers(fraction, kv),
+        "mv": mv and {**_markers(fraction, mv), "age_s": now_s - mv.arrived_s},
+        "last_image_age_s": None if fraction.imaged_s is None else now_s - fraction.imaged_s,
+        "breathing": breathing and {"value": breathing[0], "age_s": now_s - breathing[1]},
+        "excluded": [marker + 1 for marker in setup.excluded],
         "left_out": [marker + 1 for marker in fraction.result.belief.left_out],
-        "awaiting_resume": pipeline.awaiting_resume,
-        "grace_left_s": pipeline.grace_left_s,
-        "arc_needed_deg": pipeline.arc_needed_deg(),
-        "couch_in_frames": pipeline.couch_in_frames,
-        "couch_readout": fraction.readout and fraction.readout._asdict(),
-        "couch_shifted_mm": _total(fraction.shifts_mm),
+        "awaiting_resume": summary.awaiting_resume,
+        "grace_left_s": summary.grace_left_s,
+        "arc_needed_deg": summary.arc_needed_deg,
+        "couch_in_frames": fraction.couch_in_frames,
+        "couch_readout": setup.readout and setup.readout._asdict(),
+        "couch_angles": couch.Angles(*fraction.couch.rotation_deg if fraction.couch else setup.angles)._asdict(),
+        "couch_entries": setup.couch_entries,
+        "couch_shifted_mm": list(setup.shifted_mm),
         "suggested_shift": suggested,
+        "dropping_frames": fraction.journal.dropping_frames,
+    }
+
+
+def _markers(fraction: Fraction, image: Image | None) -> dict[str, Any]:
+    """A marker can have a score and still not count as seen."""
+    count = len(fraction.plan.markers)
+    scores = image.sightings.scores.tolist() if image else [math.nan] * count
+    unseen = [k for k in range(count) if image is None or math.isnan(image.sightings.uv_mm[k, 0])]
+    return {
+        "scores": [score if math.isfinite(score) else None for score in scores],
+        "unseen": [marker + 1 for marker in unseen if marker not in fraction.setup.excluded],
     }
 
 
@@ -75,12 +94,8 @@ def _unfinished(unfinished: Unfinished) -> dict[str, Any]:
         "label": unfinished.plan.label,
         "patient_position": unfinished.plan.patient_position,
         "stopped": datetime.fromtimestamp(unfinished.stopped_at).isoformat(timespec="seconds"),
-        "couch_shifted_mm": _total(unfinished.shifts_mm),
+        "couch_shifted_mm": list(unfinished.setup.shifted_mm),
     }
-
-
-def _total(shifts_mm: list[Vector]) -> list[float]:
-    return [math.fsum(shift[axis] for shift in shifts_mm) for axis in range(3)]
 
 
 def picture(frame: Frame, sightings: Sightings, planned_mm: Floats) -> dict[str, Any]:

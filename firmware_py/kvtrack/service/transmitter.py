@@ -1,16 +1,16 @@
 """Sends each result to every output, and keeps what was last sent."""
 
 import math
-import time
 from collections.abc import Sequence
 
 import structlog
 
-from kvtrack.belief import Belief
-from kvtrack.errors import without_patient_id
-from kvtrack.ports import Message, PositionSink, Run
-from kvtrack.safety.faults import Fault, fault_names
-from kvtrack.safety.result import Hold, Result, State
+from kvtrack.ports import KV_MINUS_MV_DEG, Clock, Follower, Message, PositionSink, Run
+from kvtrack.safety.faults import fault_names
+from kvtrack.safety.result import Hold, Result
+from kvtrack.service.fraction import NO_PLAN
+from kvtrack.service.logs import describe
+from kvtrack.service.mailbox import Pending
 
 FAILURE_STANDS_S = 1.0
 """An output counts as failed for this long after its last failed send."""
@@ -19,37 +19,52 @@ log = structlog.get_logger()
 
 
 class Transmitter:
-    def __init__(self, run: Run, sinks: Sequence[PositionSink]) -> None:
-        self.run = run
-        self._sinks = sinks
-        self._began_s = time.monotonic()
-        self._failed_until_s = dict.fromkeys(sinks, -math.inf)
-        self.failed_until_s = -math.inf
-        self.last = Message(run, 0, 0.0, 0.0, Result(None, State.SEARCHING, Fault.NO_PLAN, Hold.FAULT, Belief()))
+    def __init__(self, run: Run, sinks: Sequence[PositionSink], followers: Sequence[Follower], clock: Clock) -> None:
+        self.run, self.clock = run, clock
+        self._sinks, self._followers = sinks, followers
+        self._began_s = clock()
+        self._failed_until_s: dict[object, float] = dict.fromkeys([*sinks, *followers], -math.inf)
+        self.triggered = False
+        self.sent_s = -math.inf
+        self.last = Message(run, 0, 0.0, 0.0, NO_PLAN)
 
-    def send(self, result: Result, arrived_s: float | None = None) -> None:
-        now_s, before = time.monotonic(), self.last
-        age_s = 0.0 if arrived_s is None else now_s - arrived_s
-        self.last = message = Message(self.run, before.sequence + 1, now_s - self._began_s, age_s, result)
+    @property
+    def failing(self) -> bool:
+        return any(self.clock() < self._failed_until_s[sink] for sink in self._sinks)
+
+    def send(self, result: Result, answers: Pending | None) -> None:
+        now_s, before, exposure = self.clock(), self.last, result.exposure
+        age_s, delay_s = (now_s - answers.arrived_s, answers.delay_s) if answers else (0.0, 0.0)
+        angle_deg = before.kv_angle_deg
+        if exposure:
+            angle_deg = exposure.view.angle_deg + KV_MINUS_MV_DEG[self.run.vendor] * (exposure.source == "mv")
+        self.sent_s = now_s
+        self.last = Message(
+            self.run, before.sequence + 1, now_s - self._began_s, age_s, result, delay_s, angle_deg, self.triggered
+        )
         for sink in self._sinks:
             try:
-                sink.send(message)
+                sink.send(self.last)
             except OSError as error:
-                self._note_failure(sink, error, now_s)
-        if (result.state, result.hold, result.faults) != (
-            before.result.state,
-            before.result.hold,
-            before.result.faults,
-        ):
-            beam = "permitted" if result.hold is Hold.NONE else "held"
-            state, hold = result.state.name.lower(), result.hold.name.lower()
-            log.info(f"beam {beam}", state=state, hold=hold, faults=fault_names(result.faults))
+                if self._newly_failed(sink):
+                    log.warning("output failed", output=sink.name, cause=error.strerror or str(error))
+        for follower in self._followers:
+            try:
+                follower.follow(result)
+            except Exception as error:  # a site's own driver may raise anything
+                if self._newly_failed(follower):
+                    log.error("a source failed to follow", **describe(error))
+        if (verdict := _verdict(result)) != _verdict(before.result):
+            log.info("beam permitted" if result.hold is Hold.NONE else "beam held", **verdict)
 
-    def _note_failure(self, sink: PositionSink, error: OSError, now_s: float) -> None:
-        if now_s > self._failed_until_s[sink]:
-            log.warning("output failed", output=sink.name, cause=without_patient_id(error.strerror or str(error)))
-        self.failed_until_s = self._failed_until_s[sink] = now_s + FAILURE_STANDS_S
+    def _newly_failed(self, receiver: object) -> bool:
+        until_s, self._failed_until_s[receiver] = self._failed_until_s[receiver], self.sent_s + FAILURE_STANDS_S
+        return self.sent_s > until_s
 
     def close(self) -> None:
         for sink in self._sinks:
             sink.close()
+
+
+def _verdict(result: Result) -> dict[str, object]:
+    return {"state": result.state.name.lower(), "hold": result.hold.name.lower(), "faults": fault_names(result.faults)}

@@ -1,5 +1,6 @@
 """Each offline command on a usual input and on one ten times larger."""
 
+import asyncio
 import contextlib
 import subprocess
 import time
@@ -66,10 +67,11 @@ def _record(folder: Path, seconds: float) -> Path:
     scene, site, recorder = XVI_512.scene(columns=192, rows=192), unpaced_site(folder), Recorder()
     pipeline = Pipeline(site, scene.plan)
     journal = Journal(recorder, site, Run(0, "phantom", scene.vendor, True, 0.0), scene.plan, None)
+    asyncio.run(journal.open())
     for frame in frames(scene, round(seconds / FRAME_S)):
         time_s = frame.exposure.time_s
         seen = Seen(pipeline.find(frame), journal.began_s + time_s)
-        journal.add(Entry(time_s, seen, pipeline.update(seen), timing=Timing(0.0, 0.0, 0.0)))
+        journal.add(Entry(time_s, seen, pipeline.update(seen), timing=Timing(0.0, 0.0)))
     journal.end("the benchmark ended")
     recorder.close()
     return Path(journal.name)

@@ -43,7 +43,7 @@ def status(
 def load_plan(
     plan: Annotated[Path | None, typer.Argument(metavar="PLAN.yaml")] = None,
     interrupted: Annotated[
-        bool, typer.Option("--interrupted", help="Continue the fraction that a crash cut short.")
+        bool, typer.Option("--interrupted", help="Continue the fraction that a crash or a restart cut short.")
     ] = False,
     site: RunningSite = INSTALLED_SITE,
 ) -> None:
@@ -64,16 +64,21 @@ def couch(
     vrt: Annotated[float | None, typer.Option(metavar="CM", help="Vertical.")] = None,
     lng: Annotated[float | None, typer.Option(metavar="CM", help="Longitudinal.")] = None,
     lat: Annotated[float | None, typer.Option(metavar="CM", help="Lateral.")] = None,
+    pitch: Annotated[float | None, typer.Option(metavar="DEG", help="Of a six-axis couch.")] = None,
+    roll: Annotated[float | None, typer.Option(metavar="DEG", help="Of a six-axis couch.")] = None,
+    rtn: Annotated[float | None, typer.Option("--rtn", "--yaw", metavar="DEG", help="The IEC couch angle.")] = None,
     by: Annotated[bool, typer.Option("--by", help="The values are the change, not the position.")] = False,
-    start: Annotated[bool, typer.Option("--start", help="Correct the starting position; nothing moved.")] = False,
+    start: Annotated[bool, typer.Option("--start", help="This is the starting position; nothing moved.")] = False,
     site: RunningSite = INSTALLED_SITE,
 ) -> None:
-    """Enter the couch position as the linac shows it: once at set-up, then after each shift."""
-    if by and start:
-        raise InputError("couch", "give either --by or --start")
-    if not by and None in (vrt, lng, lat):
-        raise InputError("couch", "a position needs --vrt, --lng and --lat; for a change, add --by")
-    _do(site, "couch", vrt_cm=vrt or 0.0, lng_cm=lng or 0.0, lat_cm=lat or 0.0, relative=by, start=start)
+    """Enter the couch position as the linac shows it: once at set-up, then after each move."""
+    from kvtrack.requests import MoveCouch
+    from kvtrack.settings import validate
+
+    lengths = {"vrt_cm": vrt, "lng_cm": lng, "lat_cm": lat}
+    entry = lengths | {"pitch_deg": pitch, "roll_deg": roll, "rtn_deg": rtn, "relative": by, "start": start}
+    validate(MoveCouch, {"command": "couch", **entry}, "couch")
+    _do(site, "couch", **entry)
 
 
 @command.command()

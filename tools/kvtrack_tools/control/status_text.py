@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kvtrack.couch import Readout
+from kvtrack.couch import Angles, Readout
 from kvtrack.errors import printable
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 from kvtrack.tables import AXIS_ENDS
@@ -39,12 +39,20 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator[tuple[str, str]]:
     lying = fraction["patient_position"]
     yield "Plan", f"{printable(fraction['label']) or 'no label'} ({lying})"
-    scores = [
-        f"{marker}: "
-        + ("excluded" if marker in fraction["excluded"] else "unseen" if score is None else f"{score:.2f}")
-        for marker, score in enumerate(fraction["scores"], 1)
-    ]
-    yield "Markers", ", ".join(scores) + " (when last imaged)" * ("frames_stopped" in status["faults"])
+    yield (
+        "Markers",
+        _scores(fraction, fraction["excluded"]) + " (when last imaged)" * ("frames_stopped" in status["faults"]),
+    )
+    if mv := fraction["mv"]:
+        yield "  in MV", f"{_scores(mv, fraction['excluded'])} ({mv['age_s']:.1f} s ago)"
+    if fraction["kv_interval_s"] and fraction["last_image_age_s"] is not None:
+        wanted = "; a kV frame now would help" * status["image_wanted"]
+        yield (
+            "Last image",
+            f"{fraction['last_image_age_s']:.1f} s ago, of {fraction['kv_interval_s']:g} s planned{wanted}",
+        )
+    if breathing := fraction["breathing"]:
+        yield "Breathing", f"{breathing['value']:.4g} ({breathing['age_s']:.1f} s ago)"
     if fraction["left_out"]:
         yield "Left out", ", ".join(map(str, fraction["left_out"])) + ": not where the plan says; it may have migrated"
     if status["state"] == "tracking":
@@ -53,6 +61,8 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
         yield "Arc needed", f"{math.ceil(fraction['arc_needed_deg'])} degrees more with kV only"
     if fraction["couch_readout"]:
         yield "Couch at", str(Readout(**fraction["couch_readout"]))
+    if any(fraction["couch_angles"].values()):
+        yield "Couch angle", str(Angles(**fraction["couch_angles"]))
     if any(fraction["couch_shifted_mm"]):
         yield "Couch moved", in_words(fraction["couch_shifted_mm"], lying)
     if shift := fraction["suggested_shift"]:
@@ -60,4 +70,17 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
         yield "  couch", f"by {Readout(*(shift[name] for name in Readout._fields))}"
     if fraction["awaiting_resume"]:
         yield "Resume", "needed: kvtrack ctl resume"
-    yield "Record", fraction["record"]
+    yield (
+        "Record",
+        fraction["record"]
+        + " (frames are not being kept: the disk is nearly full or slow)" * fraction["dropping_frames"],
+    )
+
+
+def _scores(view: dict[str, Any], excluded: list[int]) -> str:
+    def words(marker: int, score: float | None) -> str:
+        if marker in excluded:
+            return "excluded"
+        return "unseen" if marker in view["unseen"] else "seen" if score is None else f"{score:.2f}"
+
+    return ", ".join(f"{marker}: {words(marker, score)}" for marker, score in enumerate(view["scores"], 1))

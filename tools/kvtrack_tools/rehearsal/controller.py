@@ -20,7 +20,9 @@ from kvtrack_drivers.outputs.serial_port import REOPEN_EVERY_S, open_port
 
 TIMEOUT_S = 0.5
 MAX_AGE_S = 0.25
-"""From the frame's arrival at the tracker to the packet's arrival here."""
+"""From the exposure, or the breath, to the packet's arrival here."""
+MAX_IMAGE_AGE_S = 30.0
+"""With triggered kV. No plan lets the tracker coast for longer."""
 CLOCK_DRIFT = 2e-4
 POLL_S = 0.01
 
@@ -37,7 +39,14 @@ class Decision(NamedTuple):
 class Controller:
     """The decision itself, with no I/O."""
 
-    def __init__(self, accept_phantom: bool, timeout_s: float = TIMEOUT_S) -> None:
+    def __init__(
+        self,
+        accept_phantom: bool,
+        timeout_s: float = TIMEOUT_S,
+        max_age_s: float = MAX_AGE_S,
+        max_image_age_s: float = MAX_IMAGE_AGE_S,
+    ) -> None:
+        self._max_age_s, self._max_image_age_s = max_age_s, max_image_age_s
         self._timeout_s, self._accept_phantom = timeout_s, accept_phantom
         self._last: Packet | None = None
         self._heard_s = -math.inf
@@ -66,8 +75,10 @@ class Controller:
         self._least_transit_s = min(transit_s, self._least_transit_s + CLOCK_DRIFT * (packet.sent_s - last.sent_s))
         if packet.hold is not Hold.NONE or packet.state is not State.TRACKING or packet.faults:
             return " ".join(fault_names(packet.faults)) or packet.hold.name.lower()
-        if packet.age_ms is None or packet.age_ms / 1000 + transit_s - self._least_transit_s > MAX_AGE_S:
+        if packet.age_ms is None or packet.age_ms / 1000 + transit_s - self._least_transit_s > self._max_age_s:
             return "stale packet"
+        if (packet.image_age_ms or 0.0) / 1000 > self._max_image_age_s:
+            return "image too old"
         if (packet.mode != "commissioned" or packet.simulated) and not self._accept_phantom:
             return "phantom mode, which needs --phantom"
         return ""
@@ -83,7 +94,7 @@ def udp_receiver(host: str, port: int) -> socket.socket:
 def over_udp(receiver: socket.socket) -> Received:
     while True:
         try:
-            yield [native.decode(receiver.recv(2 * native.SIZE))]
+            yield [native.decode(receiver.recv(2 * native.LONGEST))]
         except TimeoutError:
             yield []
         except ValueError:

@@ -1,46 +1,53 @@
-"""The whole service inside this process, given frames as fast as it answers them."""
+"""The whole service inside this process, given measurements as fast as it answers them."""
 
 import asyncio
-import queue
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from threading import Event
 from typing import Any, Self
 
 from kvtrack.config import SiteConfig
-from kvtrack.frame import Frame, LostFrame
+from kvtrack.frame import Breathing, Frame, LostFrame
 from kvtrack.plan import Plan
-from kvtrack.ports import Arrival, Deliver, Message, PositionSink, Vendor
+from kvtrack.ports import Arrival, Clock, Deliver, Message, PositionSink, Sources, Vendor
 from kvtrack.requests import Request
 from kvtrack.service.main import Service
 from kvtrack.service.status import status
 
-_STOP_CHECK_S = 0.02
-
 
 class UnpacedService:
-    """Stands in for both the imager and the last of the outputs."""
+    """Stands in for both the imager and the last of the outputs.
+
+    With `scene_clock`, the service's time stands still except in `wait_until`. Ticks and silence then come as they
+    would live, and no deadline is ever missed.
+    """
 
     name = "unpaced"
     simulated = True
 
     def __init__(
-        self, site: SiteConfig, vendor: Vendor, plan: Plan | None = None, sinks: Sequence[PositionSink] = ()
+        self,
+        site: SiteConfig,
+        vendor: Vendor,
+        plan: Plan | None = None,
+        sinks: Sequence[PositionSink] = (),
+        scene_clock: bool = False,
     ) -> None:
         self.vendor = vendor
         self._site, self._plan, self._sinks = site, plan, sinks
-        self._answer: asyncio.Future[Message] | None = None
-        self._reply: Message | None = None
-        self._shown: queue.SimpleQueue[Frame | LostFrame] = queue.SimpleQueue()
-        self._arrived_s = 0.0
+        self.now_s = 0.0
+        self._clock: Clock = (lambda: self.now_s) if scene_clock else time.monotonic
+        self._changed = asyncio.Event()
+        self._answer: Message | None = None
+        self._shown_s = 0.0
         self.took_s = 0.0
-        """From the last frame's arrival until every other output had the answer."""
+        """From the last measurement's arrival until every other output had the answer."""
 
     async def __aenter__(self) -> Self:
-        self.service = Service(self._site, self, [*self._sinks, self])
-        self.service.frames.after_send.append(self._hand_back)
+        self.service = Service(self._site, Sources(self), [*self._sinks, self], self._clock)
+        self.service.frames.listeners.append(self._changed.set)
         self._running = asyncio.create_task(self.service.run(self._plan))
+        self._running.add_done_callback(lambda _: self._changed.set())
         ready = asyncio.create_task(self.service.ready.wait())
         await asyncio.wait([ready, self._running], return_when=asyncio.FIRST_COMPLETED)
         if not ready.done():
@@ -52,11 +59,31 @@ class UnpacedService:
         self.service.stop()
         await self._running
 
-    async def show(self, frame: Frame | LostFrame) -> Message:
-        """The message that answers the frame."""
-        self._answer = answer = asyncio.Future[Message]()
-        self._shown.put(frame)
-        return await answer
+    async def show(self, measurement: Frame | LostFrame | Breathing) -> Message:
+        """The message that answers the measurement, or else the last one sent."""
+        await self._settle()
+        self._answer, self._shown_s = None, time.monotonic()
+        self.service.frames.mailbox.deliver(Arrival(measurement, self._clock()))
+        await self._settle()
+        return self._answer or self.last
+
+    async def wait_until(self, time_s: float) -> None:
+        """Moves the scene clock on, through everything that the service does by itself meanwhile."""
+        frames = self.service.frames
+        await self._settle()
+        while frames.due_s < time_s:
+            self.now_s = max(self.now_s, frames.due_s)
+            await self._settle()
+        self.now_s = max(self.now_s, time_s)
+
+    async def _settle(self) -> None:
+        frames = self.service.frames
+        frames.advance()
+        while frames.in_hand:
+            if self._running.done():
+                raise RuntimeError(f"the service ended with status {self._running.result()}")
+            self._changed.clear()
+            await self._changed.wait()
 
     async def do(self, command: str, **arguments: Any) -> str:
         return await self.service.commands.do(Request.model_validate({"command": command, **arguments}).root)
@@ -68,21 +95,12 @@ class UnpacedService:
         pass
 
     def run(self, deliver: Deliver, stop: Event) -> None:
-        while not stop.is_set():
-            with suppress(queue.Empty):
-                frame = self._shown.get(timeout=_STOP_CHECK_S)
-                self._arrived_s = time.monotonic()
-                deliver(Arrival(frame, self._arrived_s))
+        stop.wait()
 
     def send(self, message: Message) -> None:
         self.last = message
-        if message.age_s > 0:
-            self.took_s, self._reply = time.monotonic() - self._arrived_s, message
-
-    def _hand_back(self) -> None:
-        if self._answer and self._reply:
-            self._answer.set_result(self._reply)
-            self._answer = self._reply = None
+        if self._answer is None and message.measured:
+            self.took_s, self._answer = time.monotonic() - self._shown_s, message
 
     def close(self) -> None:
         pass

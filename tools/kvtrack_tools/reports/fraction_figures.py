@@ -146,5 +146,5 @@ def outside_gate(timeline: Timeline) -> dict[str, Outside]:
 def latency_ms(timeline: Timeline) -> dict[str, Floats]:
     """The median, 95th and 99th percentile and the worst of each stage, for frames."""
     timed = timeline.rows[timeline.is_frame & np.isfinite(timeline.rows["latency_ms"])]
-    stages = {"Arrival to send": "latency_ms", "Finding the markers": "find_ms", "Position and gate": "update_ms"}
+    stages = {"Arrival to send": "latency_ms", "Markers, position and gate": "step_ms"}
     return {name: np.percentile(timed[field], [50, 95, 99, 100]) for name, field in stages.items() if len(timed)}

@@ -35,8 +35,7 @@ _FIELDS: dict[str, tuple[str, Any]] = {
     "markers_seen": ("f8", np.nan),
     "breathing": ("f8", np.nan),
     "latency_ms": ("f8", np.nan),
-    "find_ms": ("f8", np.nan),
-    "update_ms": ("f8", np.nan),
+    "step_ms": ("f8", np.nan),
 }
 ROW = np.dtype([(name, kind) for name, (kind, _) in _FIELDS.items()])
 """Vectors are in room axes. `at_s` and `arrived_s` count from the fraction's start."""
