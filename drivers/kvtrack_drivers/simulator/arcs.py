@@ -107,6 +107,7 @@ class Linac:
         self._last = Shot(0.0, 0.0)
         self._last_kv = Shot(0.0, 0.0, acquisition=-1)
         self._behind_deg = 0.0
+        self.last_taken: Shot | None = None
 
     def follow(self, result: Result) -> None:
         """May be called from another thread."""
@@ -126,7 +127,9 @@ class Linac:
             self._last_kv = shot
         elif not (permitted or arc.setup_pair):
             return None
-        return shot._replace(kv_angle_deg=(shot.kv_angle_deg - self._behind_deg) % 360, mv_on=shot.mv_on and permitted)
+        angle_deg = (shot.kv_angle_deg - self._behind_deg) % 360
+        self.last_taken = shot._replace(kv_angle_deg=angle_deg, mv_on=shot.mv_on and permitted)
+        return self.last_taken
 
     def _kv_is_due(self, shot: Shot, arc: Arc) -> bool:
         if not (arc.on_demand and arc.kv_interval_s) or shot.acquisition != self._last_kv.acquisition:

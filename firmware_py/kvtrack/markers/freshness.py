@@ -36,7 +36,7 @@ class Freshness:
     """For one panel."""
 
     def __init__(self) -> None:
-        self._grains = np.zeros((PICTURES_KEPT, _PAIRS), np.float32)
+        self._grains = np.full((PICTURES_KEPT, _PAIRS), 0, np.float32)  # written now, so that no frame waits for a page
         self._signs = np.zeros(PICTURES_KEPT, np.uint64)
         self._scratch = np.zeros((2, _PAIRS), np.float32)
         self._pairs = np.zeros((2, _PAIRS), np.int64)

@@ -18,7 +18,7 @@ class Figure(NamedTuple):
 
     def __str__(self) -> str:
         verdict = "skip" if self.value is None else "" if self.most is None else "MISS" if self.missed else "ok"
-        value = "" if self.value is None else f"{self.value:.3g} {self.unit}"
+        value = "" if self.value is None else f"{self.value:{'d' if type(self.value) is int else '.3g'}} {self.unit}"
         target = "" if self.most is None else f"<= {self.most:g}"
         return f"{verdict:<5}{self.name:<46}{value:>11}  {target:<9}{self.note}".rstrip()
 

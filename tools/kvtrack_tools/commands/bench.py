@@ -14,24 +14,30 @@ class Part(StrEnum):
     SOAK = "soak"
 
 
-def command(parts: Annotated[list[Part] | None, typer.Argument(help="All of them by default.")] = None) -> None:
+def command(
+    parts: Annotated[list[Part] | None, typer.Argument(help="All of them by default.")] = None,
+    soak_frames: Annotated[int, typer.Option(min=1000, max=10_000_000, help="How long the soak is.")] = 400_000,
+) -> None:
     """Time this workstation against the targets, side by side with the peers. Exits with 1 if one is missed."""
     import tempfile
+    from collections.abc import Callable, Iterator
+    from functools import partial
     from pathlib import Path
 
     import structlog
 
     from kvtrack_tools.bench import files, offline, per_frame, process, soak
+    from kvtrack_tools.bench.figure import Figure
 
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    benchmarks = {
+    benchmarks: dict[Part, Callable[[Path], Iterator[Figure]]] = {
         Part.FRAME: per_frame.against_peers,
         Part.TAIL: per_frame.tails,
         Part.FILES: files.file_to_datagram,
         Part.SERVICE: process.service,
         Part.CONSOLE: process.console,
         Part.OFFLINE: offline.commands,
-        Part.SOAK: soak.soak,
+        Part.SOAK: partial(soak.soak, frames=soak_frames),
     }
     missed = skipped = 0
     for part in parts or Part:
