@@ -51,9 +51,9 @@ class Recording:
         self._lines += [append.content for append in appends() if append.path.name == JOURNAL]
         return True
 
-    def do(self, event, timing=None, overruled=NO_FAULT):
+    def do(self, event, timing=None, overruled=NO_FAULT, **more):
         result = self._pipeline.update(event)
-        self.journal.add(Entry(self.now_s, event, result, overruled, timing, self._pipeline.take_shift()))
+        self.journal.add(Entry(self.now_s, event, result, overruled, timing, self._pipeline.take_shift(), **more))
         return result
 
     def arc(

@@ -1,6 +1,7 @@
 import csv
 import re
 import stat
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -144,6 +145,52 @@ def test_only_what_went_out_counts_as_a_permit(tmp_path):
     timeline = open_timeline(recording.end())
     assert held_by(timeline)[1] == (12.3, ["service_silent", "missed_deadline"])
     assert timeline.missed_deadlines == 1
+
+
+def test_a_hold_just_after_the_controllers_time_is_no_silence(tmp_path):
+    recording = Recording(tmp_path).arc(12)
+    recording.now_s += 0.304  # 502 ms after the last permit
+    assert held_by(open_timeline(recording.pause(3).end()))[1:] == [(12.3, ["frames_stopped"])]
+
+
+def test_couch_entries_have_their_own_time_and_a_correction_is_no_move(tmp_path):
+    recording = Recording(tmp_path / "records").arc(2).pause(38)
+    recording.note_readout(Readout(1.0, 2.0, 3.0), "start")
+    recording.now_s += 5
+    recording.note_readout(Readout(1.0, 2.5, 3.0), "corrected")
+    _, tables = report(recording.end(), tmp_path, "--csv")
+    first, second, _ = tables["actions"]
+    assert (first["time_s"], second["time_s"], tables["shifts"]) == ("40.000", "45.000", [])
+    assert second["action"].endswith("corrected to VRT 1.00, LNG 2.50, LAT 3.00 cm; the couch did not move")
+
+
+def test_what_a_restart_restored_is_not_the_operators(tmp_path):
+    first = Recording(tmp_path / "records")
+    first.arc(1).do(MarkerExcluded(1))
+    second = Recording(tmp_path / "records", continues=Unfinished(first.crash().name, first.plan, Setup(), 0))
+    second.do(Restarted())
+    second.do(MarkerExcluded(1), restored=True)
+    page, _ = report(second.end(), tmp_path)
+    operators, _, services = page.partition("Done by the service")
+    assert operators.lower().count("marker 2 excluded") == 1
+    assert "Restored: marker 2 excluded" in services
+    assert "continued after a restart" in services
+
+
+def test_a_shift_on_a_turned_couch_is_given_along_the_table_tops_axes(tmp_path):
+    recording = Recording(tmp_path / "records", couch_angles_deg=[0, 90])
+    recording.do(CouchShifted((0.0, 0.0, 0.0), (0.0, 0.0, 90.0)))
+    recording.do(CouchShifted((0.0, 4.0, 0.0)))
+    page, _ = report(recording.end(), tmp_path)
+    assert "rotation +90.0 degrees" in page
+    assert re.findall(r'number">([+-]\d\.\d\d)<', page) == ["+0.00", "+0.00", "+0.40"]
+
+
+def test_a_format_1_record_is_reported_without_a_margin(tmp_path):
+    page, tables = report(Path(__file__).parents[1] / "stored/0.1/record", tmp_path, "--csv")
+    assert "margin_mm" not in page
+    assert "Marker 3 excluded" in page
+    assert {row["source"] for row in tables["frames"]} == {"kv"}
 
 
 def test_a_long_list_is_cut_on_the_page_and_whole_in_the_table(eventful, tmp_path, monkeypatch):

@@ -46,7 +46,7 @@ def _shifts(timeline: Timeline) -> list[Shift]:
 def entered_moves(timeline: Timeline) -> list[Move]:
     moves: list[Move] = []
     tracked_s = timeline.rows["at_s"][timeline.tracked]
-    for at_s, shift_mm, typed in _shifts(timeline):
+    for at_s, shift_mm, typed, _ in _shifts(timeline):
         last_s = moves[-1].until_s if moves else -np.inf
         if at_s - last_s < ONE_MOVE_S or np.searchsorted(tracked_s, last_s) == np.searchsorted(tracked_s, at_s):
             moves[-1] = moves[-1]._replace(until_s=at_s, entered_mm=moves[-1].entered_mm + shift_mm)

@@ -64,7 +64,9 @@ def _values(timeline: Timeline) -> dict[str, Any]:
         "most_listed": MOST_LISTED,
         "clock": lambda at_s: started and f"{started + timedelta(seconds=at_s):%H:%M:%S}",
         "in_words": lambda room_mm: in_words(room_mm, timeline.patient_position),
-        "readout": lambda room_mm: to_readout(room_mm, header.run.vendor) if header else (),
+        "readouts": [
+            to_readout(one.shift_mm, header.run.vendor, one.rtn_deg) if header else () for one in timeline.shifts
+        ],
     }
 
 

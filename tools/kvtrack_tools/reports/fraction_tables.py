@@ -56,14 +56,14 @@ def _holds(timeline: Timeline) -> Table:
 
 def _shifts(timeline: Timeline) -> Table:
     yield ["time_s", "clock", *_DIRECTIONS, "source"]
-    for at_s, shift_mm, typed in timeline.shifts:
+    for at_s, shift_mm, typed, _ in timeline.shifts:
         yield [*_when(timeline, at_s), *(timeline.signs * shift_mm), "typed" if typed else "frames"]
 
 
 def _actions(timeline: Timeline) -> Table:
-    yield ["time_s", "clock", "action"]
-    for at_s, words in timeline.actions:
-        yield [*_when(timeline, at_s), words]
+    yield ["time_s", "clock", "action", "by"]
+    for at_s, words, by_operator in timeline.actions:
+        yield [*_when(timeline, at_s), words, "operator" if by_operator else "service"]
 
 
 def _motion(timeline: Timeline) -> Table:

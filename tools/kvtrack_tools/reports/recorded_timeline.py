@@ -1,5 +1,6 @@
 """The timeline of a record, joined across the records that a crash split its fraction into."""
 
+import math
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kvtrack import events
-from kvtrack.couch import Readout
+from kvtrack.couch import Angles, Readout
 from kvtrack.errors import InputError
 from kvtrack.frame import Breathing
 from kvtrack.record import Entry, Record
@@ -17,6 +18,17 @@ from kvtrack.safety.result import Hold, Result, State
 from kvtrack_tools.rehearsal.controller import TIMEOUT_S
 from kvtrack_tools.reports.linked_records import Part, linked_parts
 from kvtrack_tools.reports.timeline import ROW, UNKNOWN, Action, Rows, Shift, Timeline, row
+
+SILENT_AFTER_S = 1.5 * TIMEOUT_S
+"""The service ends a permit itself as the controller's time runs out, so a hold a moment later is no silence."""
+RESTORING_S = 0.5
+LEAST_TURN_DEG = 0.2
+OPERATORS_ENDS = ("ended by the operator", "another plan was loaded")
+READOUT_WORDS = {
+    "start": "Starting couch position noted: {}",
+    "corrected": "Starting couch position corrected to {}; the couch did not move",
+    "moved": "New couch position typed: {}",
+}
 
 
 class RecordedTimeline(Timeline):
@@ -44,45 +56,60 @@ class RecordedTimeline(Timeline):
         return rows
 
     def _rows(self, part: Part, start_s: float) -> Iterator[tuple[Any, ...]]:
-        times_s, permit_lapses_s = [start_s], np.inf
+        times_s, permit_s = [start_s], np.inf
         yield row(at_s=start_s, state=State.SEARCHING, faults=Fault.FRAMES_STOPPED)
+        self._angles = Angles()
         for entry in part.record.entries():
             times_s.append(at_s := start_s + entry.at_s)
-            self._note(entry, at_s, linked=part.header.continues is not None)
-            if not isinstance(entry.event, events.Seen | events.Sampled | events.Interrupted | events.CouchShifted):
-                continue  # other commands send nothing
-            if at_s > permit_lapses_s:
-                yield row(at_s=permit_lapses_s)
-            permit_lapses_s = at_s + TIMEOUT_S if entry.sent.hold is Hold.NONE else np.inf
+            self._note(entry, at_s, part)
+            sends = isinstance(entry.event, events.Seen | events.Sampled | events.Interrupted | events.CouchShifted)
+            if entry.withheld or not sends:
+                continue
+            if at_s > permit_s + SILENT_AFTER_S:
+                yield row(at_s=permit_s + TIMEOUT_S)
+            permit_s = at_s if entry.sent.hold is Hold.NONE else np.inf
             yield row(at_s=at_s, **_verdict(entry.sent), **_measurement(entry, start_s - part.header.began_s))
         self._read_notes(part.record, times_s)
-        if self.ended is None or self.duration_s > permit_lapses_s:
-            yield row(at_s=min(self.duration_s, permit_lapses_s))
+        if self.ended is None or self.duration_s > permit_s + SILENT_AFTER_S:
+            yield row(at_s=min(self.duration_s, permit_s + TIMEOUT_S))
+        elif part is not self.parts[-1]:
+            yield row(at_s=self.duration_s)
 
-    def _note(self, entry: Entry, at_s: float, linked: bool) -> None:
-        if entry.shift_mm:
-            self.shifts.append(Shift(at_s, entry.shift_mm, isinstance(entry.event, events.CouchShifted)))
-        words = ""
-        match entry.event:
+    def _note(self, entry: Entry, at_s: float, part: Part) -> None:
+        event, linked = entry.event, part.header.continues is not None
+        # Format 1 did not mark what it put back, but did so before anyone could type.
+        restored = entry.restored or (linked and part.record.header["format"] == 1 and entry.at_s < RESTORING_S)
+        words, angles = "", self._angles
+        match event:
+            case events.Seen(sightings) if sightings.exposure.couch:
+                angles = Angles(*sightings.exposure.couch.rotation_deg)
             case events.Interrupted(fault):
                 self.missed_deadlines += Fault.MISSED_DEADLINE in fault
                 self.lost_frames += bool(fault & (Fault.UNREADABLE_FRAME | Fault.MISSING_ANGLE))
-            case events.CouchShifted():
-                words = "Couch shift entered"
+            case events.CouchShifted(_, turn_deg):
+                words = "Couch turn entered" if any(turn_deg) else "Couch shift entered"
+                angles = Angles(*np.add(angles, turn_deg).tolist())
             case events.MarkerExcluded(marker):
                 words = f"Marker {marker + 1} excluded"
             case events.Relocked(pixels):
                 clicked = ", ".join(str(marker + 1) for marker in sorted(pixels))
                 words = f"Re-locked by pointing at marker {clicked}" if pixels else "Markers searched for afresh"
             case events.Restarted():
-                words = "Fraction continued after a restart" if linked else "Plan loaded as the service started"
+                told = "Fraction continued after a restart" if linked else "Plan loaded as the service started"
+                self.actions.append(Action(at_s, told, by_operator=False))
             case events.Resumed():
                 words = "Resumed"
         if words:
-            self.actions.append(Action(at_s, words))
+            self.actions.append(Action(at_s, f"Restored: {words.lower()}" if restored else words, not restored))
+        if entry.shift_mm and any(entry.shift_mm):
+            typed = isinstance(event, events.CouchShifted)
+            self.shifts.append(Shift(at_s, entry.shift_mm, typed, angles.rtn_deg))
+        if math.dist(angles, self._angles) > LEAST_TURN_DEG:
+            self._angles = angles
+            self.turns += [] if restored else [(at_s, angles)]
 
     def _read_notes(self, record: Record, times_s: list[float]) -> None:
-        """The lines that are not entries. One with no time of its own takes that of the entry before it."""
+        """The lines that are not entries."""
         self.ended, self.duration_s, entries = None, times_s[-1], 0
         for _, fields in record.lines():
             match fields.get("type"):
@@ -91,13 +118,20 @@ class RecordedTimeline(Timeline):
                 case "gap":
                     self.dropped += int(fields["entries"])
                 case "couch-readout":
-                    readout = (fields[name] for name in Readout._fields)
-                    words = "Couch position noted: VRT {:.2f}, LNG {:.2f}, LAT {:.2f} cm".format(*readout)
-                    self.actions.append(Action(times_s[min(entries, len(times_s) - 1)], words))
+                    readout = "VRT {:.2f}, LNG {:.2f}, LAT {:.2f} cm".format(*(fields[key] for key in Readout._fields))
+                    if "at_s" in fields:
+                        at_s, words = times_s[0] + fields["at_s"], READOUT_WORDS[fields["why"]].format(readout)
+                    else:  # format 1
+                        at_s = times_s[min(entries, len(times_s) - 1)]
+                        words = f"Couch position noted, at this time or later: {readout}"
+                    self.duration_s = max(at_s, self.duration_s)
+                    self.actions.append(Action(at_s, words))
                 case "end":
                     self.ended = str(fields["reason"])
                     self.duration_s = max(times_s[0] + fields["at_s"], self.duration_s)
-                    self.actions.append(Action(self.duration_s, f"Fraction closed: {self.ended}"))
+                    self.actions.append(
+                        Action(self.duration_s, f"Fraction closed: {self.ended}", self.ended in OPERATORS_ENDS)
+                    )
         self.actions.sort(key=lambda action: action.at_s)
 
 

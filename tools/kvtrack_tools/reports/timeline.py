@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvtrack.config import CoreSettings
+from kvtrack.couch import Angles
 from kvtrack.geometry import Floats, Vector
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition, Plan
 from kvtrack.safety.result import Hold, State
@@ -55,11 +56,14 @@ class Shift(NamedTuple):
     at_s: float
     shift_mm: Vector
     typed: bool
+    rtn_deg: float = 0.0
+    """The couch's angle, with which its own axes turn."""
 
 
 class Action(NamedTuple):
     at_s: float
     words: str
+    by_operator: bool = True
 
 
 class Timeline:
@@ -89,6 +93,8 @@ class Timeline:
         """Empty if offline results came without the settings that made them, so that the defaults are assumed."""
         self.simulated = False
         self.shifts: list[Shift] = []
+        self.turns: list[tuple[float, Angles]] = []
+        """When the couch took each new set of angles."""
         self.actions: list[Action] = []
         self.unknown_pauses_s: list[float] = []
         """Where the imager's clock started afresh, and nothing tells how much time had passed."""
