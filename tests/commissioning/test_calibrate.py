@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -12,14 +13,18 @@ from kvtrack.geometry import View, centred_panel, project, to_pixel
 from kvtrack_drivers.scans.scan import open_scan
 from kvtrack_drivers.scans.scan_writer import write_scan
 from kvtrack_tools.cli import build_app
+from kvtrack_tools.commissioning.angle_delay_fit import fit_angle_delay
 from kvtrack_tools.commissioning.ball_scan import BallSightings
-from kvtrack_tools.commissioning.flex_fit import fit_flex
+from kvtrack_tools.commissioning.ball_size import size_advice
+from kvtrack_tools.commissioning.flex_fit import fit_flex, flex_advice
+from kvtrack_tools.commissioning.portal_delay import mv_later_ms
 from kvtrack_tools.commissioning.shift_proof import prove_shift
 from kvtrack_tools.site import read_folder_settings
 
 SHIFT_MM = (5.0, -15.0, 10.0)
 PANEL = centred_panel(160, 160, 0.6)
 CLOCKWISE = np.arange(0.0, 361.0, 8.0)
+BOTH_WAYS = np.concatenate([CLOCKWISE, CLOCKWISE[::-1]])
 
 
 def ball_uv_mm(angle_deg, direction, ball_mm=(0.0, 0.0, 0.0)):
@@ -82,7 +87,11 @@ def test_both_steps_commission_exactly_these_settings(folder):
     assert "shift` has not been run" in write_site(folder).not_commissioned_because()
     result = calibrate(folder, "shift", folder / "shifted", "--moved-mm", *SHIFT_MM)
     assert result.exit_code == 0 and "Passed" in (folder / "cal" / "shift.html").read_text()
-    assert write_site(folder).not_commissioned_because() == ""
+    assert "no `delay_ms`" in write_site(folder, angle_delay_ms=0).not_commissioned_because()
+    assert "no `angle_delay_ms`" in write_site(folder, delay_ms=0).not_commissioned_because()
+    assert write_site(folder, delay_ms=120, angle_delay_ms=0, breathing_channel=0).not_commissioned_because() == ""
+    with pytest.raises(InputError, match="made for the other panel"):
+        write_site(folder).model_copy(update={"source": "mv"}).build()
     assert write_site(folder, path="/srv/other").not_commissioned_because().endswith("calibrated: path")
     mirrored = write_site(folder, mirror="rows")
     assert mirrored.not_commissioned_because().endswith("calibrated: mirror")
@@ -107,7 +116,9 @@ def test_what_cannot_prove_anything_or_would_replace_a_calibration_is_refused(fo
 def sightings(uv_mm, angles_deg=CLOCKWISE, couch_mm=None):
     views = [View(angle_deg % 360, 1000.0, 1500.0) for angle_deg in angles_deg]
     uv_mm = uv_mm + np.random.default_rng(2).normal(0, 0.1, np.shape(uv_mm))
-    return BallSightings(views, uv_mm, np.full(len(views), "clockwise"), len(views), 0, couch_mm)
+    speeds_deg_s = 6.0 * np.sign(np.gradient(angles_deg))
+    directions = np.where(speeds_deg_s > 0, "clockwise", "anticlockwise")
+    return BallSightings(views, uv_mm, directions, len(views), 0, couch_mm, speeds_deg_s)
 
 
 def failed(checks):
@@ -132,10 +143,67 @@ def test_one_direction_or_a_misplaced_ball_does_not_pass():
     ],
 )
 def test_every_misreading_fails_the_shift(signs, stored_deg, advice):
-    seen_mm = np.transpose(project(*SHIFT_MM, View(CLOCKWISE, 1000.0, 1500.0)))
-    assert not failed(prove_shift(sightings(seen_mm), SHIFT_MM, None, flips=False).checks)
-    proof = prove_shift(sightings(seen_mm * signs, stored_deg), SHIFT_MM, None, flips=False)
+    uv_mm = seen_mm(SHIFT_MM, CLOCKWISE)
+    assert not failed(prove_shift(sightings(uv_mm), SHIFT_MM, None, flips=False).checks)
+    proof = prove_shift(sightings(uv_mm * signs, stored_deg), SHIFT_MM, None, flips=False)
     assert failed(proof.checks) and advice in proof.advice
+
+
+def seen_mm(ball_mm, angles_deg):
+    return np.transpose(project(*ball_mm, View(angles_deg, 1000.0, 1500.0)))
+
+
+@pytest.mark.parametrize(
+    ("uv_mm", "advice"),
+    [
+        (seen_mm((4.0, -1.0, 2.0), BOTH_WAYS), "X +4.0, Y -1.0, Z +2.0 mm from the isocentre. Centre it"),
+        (np.full((92, 2), (6.0, 0.0)), "+4.0 mm off along u at every angle"),
+        (np.outer(np.cos(np.radians(BOTH_WAYS)), (0, 6)), "really sags"),
+        (np.outer(np.cos(np.radians(9 * BOTH_WAYS)), (0, 1)), "mount is rigid"),
+    ],
+)
+def test_too_much_flex_is_explained(uv_mm, advice):
+    ball = sightings(uv_mm, BOTH_WAYS)
+    assert advice in flex_advice(ball, fit_flex(ball))
+
+
+@pytest.mark.parametrize(
+    ("stated_mm", "stored_deg", "advice"),
+    [
+        ((5, 10, -15), CLOCKWISE, "moved by 5 -15 10, which is --moved-mm with Y and Z swapped"),
+        ((-15, 5, 10), CLOCKWISE, "with X and Y swapped"),
+        ((5, -15, -10), CLOCKWISE, "with Z reversed"),
+        (SHIFT_MM, CLOCKWISE - 6, "ms late. Measure that with `kvtrack calibrate delay`"),
+    ],
+)
+def test_swapped_axes_and_a_late_angle_are_named(stated_mm, stored_deg, advice):
+    assert advice in prove_shift(sightings(seen_mm(SHIFT_MM, CLOCKWISE), stored_deg), stated_mm, None, False).advice
+
+
+@pytest.mark.parametrize("stated_mm", [1.5, 9])
+def test_a_wrong_ball_size_is_named(folder, stated_mm):
+    scan = open_scan(folder / "cw")
+    assert re.search(r"about (3\.[89]|4\.[012]) mm across.*--ball-mm", size_advice(scan, stated_mm))
+    assert size_advice(scan, 4) == ""
+
+
+@pytest.mark.parametrize("delay_s", [0.0, 0.7, -0.2])
+def test_the_angles_delay_needs_both_directions_and_not_the_balls_place(delay_s):
+    stored_deg = BOTH_WAYS - 6 * delay_s * np.repeat([1, -1], len(CLOCKWISE))
+    ball = sightings(seen_mm(SHIFT_MM, BOTH_WAYS), BOTH_WAYS)
+    fit = fit_angle_delay(ball._replace(views=[View(angle_deg, 1000.0, 1500.0) for angle_deg in stored_deg]))
+    assert not failed(fit.checks) and fit.delay_ms == pytest.approx(1000 * delay_s, abs=20)
+    assert "each direction" in fit_angle_delay(sightings(seen_mm(SHIFT_MM, CLOCKWISE))).advice
+    assert "sideways" in fit_angle_delay(sightings(seen_mm((0.0, 9.0, 0.0), BOTH_WAYS), BOTH_WAYS)).advice
+
+
+def test_the_portals_delay_comes_from_when_each_panel_shows_the_same_gantry_angle():
+    rng = np.random.default_rng(3)
+    seen = [(t + 0.1 + rng.normal(0, 0.02), "kv", (250 + 4 * t) % 360) for t in np.arange(0, 30, 0.1)]
+    seen += [(t + 0.35 + rng.normal(0, 0.02), "mv", (340 + 4 * t) % 360) for t in np.arange(3, 30, 0.25)]
+    assert mv_later_ms(sorted(seen), "varian") == pytest.approx(250, abs=10)
+    with pytest.raises(InputError, match="no usable MV frame"):
+        mv_later_ms(seen[:100], "varian")
 
 
 def test_a_reversed_couch_read_out_or_an_untried_setting_fails_the_shift():

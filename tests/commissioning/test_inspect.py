@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from formats.samples import PATIENT_ID, frame, rt_image_file, write, xim_file
+from formats.samples import PATIENT_ID, dicom_file, frame, mv_frame, rt_image_file, write, xim_file
 from kvtrack.errors import InputError
 from kvtrack_drivers.scans.scan_writer import write_scan
 from kvtrack_tools.cli import build_app
@@ -30,6 +30,22 @@ def test_a_scan_with_a_damaged_frame(tmp_path):
     assert "Not usable 00003.2.25.1.his: cut short" in output
     assert (tmp_path / "inspect.png").read_text() == "mine"
     assert (tmp_path / "inspect-2.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_mv_frames_and_gaps_are_shown(tmp_path):
+    taken = [frame(0), mv_frame(1), *(frame(k) for k in (2, 3, 4, 54))]
+    write_scan(tmp_path / "scan", "varian-truebeam", taken)
+    output = inspect("scan")
+    assert "kV panel 5 frames" in output and "MV panel 1 frame Acquisition 1 1 frame; MV source at 121.0°" in output
+    assert "Source to panel 1600.0 mm" in output and "No kV frames from 0.4 s to 5.4 s" in output
+
+
+@pytest.mark.parametrize("name", ["CT.1.dcm", "IM0001"])
+def test_a_ct_slice_is_recognised(tmp_path, name):
+    write(tmp_path, {f"ct/{name}": dicom_file(Modality="CT")})
+    for path in ("ct", f"ct/{name}"):
+        with pytest.raises(InputError, match="a CT slice; kvtrack needs the projections"):
+            inspect(path)
 
 
 def test_a_single_file_that_needs_settings_is_still_shown(tmp_path):

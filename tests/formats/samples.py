@@ -39,6 +39,17 @@ def frame(k=0, angle_deg=None, offset_mm=(0.0, 0.0), shape=(96, 128), **exposure
     return Frame(Exposure(**{"time_s": k / 10, "view": view} | exposure), panel, noise(k, shape), 65535)
 
 
+def mv_frame(k=0, angle_deg=None, shape=(64, 128), **exposure):
+    """On iView's geometry, which every writer of MV frames can hold."""
+    view = View(120.0 + k if angle_deg is None else angle_deg, 1000.0, 1600.0)
+    return frame(k, shape=shape, view=view, source="mv", **exposure)
+
+
+def portal(machine, path=".", **keys):
+    conventions = scan_writer.PORTAL_CONVENTIONS[machine]
+    return FolderSettings(**{"machine": machine, "path": path, "source": "mv"} | conventions | keys)
+
+
 def site(machine, path=".", **keys):
     """The settings that read `write_scan`'s files."""
     rate = {"frame_rate_hz": 10} if machine == "varian-obi" else {}

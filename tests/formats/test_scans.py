@@ -49,13 +49,13 @@ def test_acquisitions_in_sub_folders_follow_each_other(tmp_path, machine):
 
 @pytest.mark.parametrize("machine", MACHINES[1:])
 def test_varian_frames_hold_the_couch_and_values_past_16_bits(tmp_path, machine):
-    written = frame(couch=Couch((-4.0, 120.0, 33.0), (0.0, 0.0, 2.5)))
+    written = frame(couch=Couch((-4.0, 120.0, 33.0), (0.0, 0.0, -2.5)))
     written.pixels[5, 5] = 1_000_000
     write_scan(tmp_path, machine, [written])
     read = open_scan(tmp_path, site(machine))[0]
     assert read.pixels[5, 5] == 1_000_000
     assert read.exposure.couch.position_mm == pytest.approx((-4.0, 120.0, 33.0))
-    assert read.exposure.couch.rotation_deg[2] == pytest.approx(2.5)
+    assert read.exposure.couch.rotation_deg[2] == pytest.approx(-2.5)
 
 
 def test_the_writer_replaces_nothing(tmp_path):

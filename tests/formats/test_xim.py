@@ -48,6 +48,10 @@ def test_either_angle_is_enough(tmp_path, changes):
         ({"KVDetectorLat": UNSET}, Fault.UNREADABLE_FRAME, "position is not set"),
         ({"PixelWidth": 0.00388, "PixelHeight": 0.00388}, Fault.UNREADABLE_FRAME, "pixel pitch"),
         ({"PixelWidth": 0.04}, Fault.UNREADABLE_FRAME, "differ"),
+        ({"KVDetectorRtn": 10.0}, Fault.UNREADABLE_FRAME, "turned or tilted (KVDetectorRtn is 10.0°)"),
+        ({"KVDetectorPitch": 358.0}, Fault.UNREADABLE_FRAME, "turned or tilted (KVDetectorPitch is -2.0°)"),
+        ({"CouchRtn": math.nan}, Fault.UNREADABLE_FRAME, "CouchRtn is not an angle"),
+        ({"ImageSourceType": 3}, Fault.UNREADABLE_FRAME, "neither 1 (MV) nor 2 (kV)"),
         ({"StartTime": 2**31 - 1}, Fault.UNREADABLE_FRAME, "no time"),
     ],
 )

@@ -36,6 +36,18 @@ def test_frames_are_paired_by_number_and_never_by_position(tmp_path):
     assert scan[1].fault == scan[3].fault == Fault.MISSING_ANGLE
 
 
+def test_pauses_and_listed_files_that_are_missing_are_gaps_at_their_true_times(tmp_path):
+    entries = [xml_entry(k, k, DeltaMs=200 * k + 15_000 * (k > 9), Exposed=k != 8) for k in range(1, 15)]
+    scan = scan_of(tmp_path, [2, 3, 6, 7, 9, 10, 11, 12], frames_xml(*entries))
+    assert [gap.text() for gap in scan.gaps] == [
+        "No kV frames before the first frame: _Frames.xml lists Seq 1, but its file is missing",
+        "No kV frames from 0.6 s to 1.2 s: _Frames.xml lists 2 frames (Seq 4 to 5), but their files are missing",
+        "No kV frames from 1.8 s to 17.0 s",
+        "No kV frames after the last frame: _Frames.xml lists 2 frames (Seq 13 to 14), but their files are missing",
+    ]
+    assert scan[-1].exposure.time_s == 17.4 and not open_scan(tmp_path / "00002.1.2.3.his").gaps
+
+
 @pytest.mark.parametrize("second", [xml_entry(2, "NaN"), xml_entry(2, ""), xml_entry(2, 5) + xml_entry(2, 6)])
 def test_an_angle_in_doubt_is_missing(tmp_path, second):
     assert angles(scan_of(tmp_path, [1, 2], frames_xml(xml_entry(1, 0), second))) == [90, None]

@@ -18,6 +18,7 @@ from formats.samples import (
     TIFF_SITE,
     frame,
     frames_xml,
+    mv_frame,
     rt_image_file,
     site,
     tiff_file,
@@ -32,7 +33,7 @@ from kvtrack_drivers.imagers.angle_feed import AngleFeed, AngleFeedSettings, Ang
 from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_drivers.imagers.pace import Pace
 from kvtrack_drivers.images.registry import site_format
-from kvtrack_drivers.scans.scan_writer import EPOCH_S, his_bytes, hnd_bytes
+from kvtrack_drivers.scans.scan_writer import EPOCH_S, his_bytes, hnd_bytes, xim_bytes, xim_properties
 
 SHARE_CLOCK_S = 1_600_000_000.000123
 XVI_FEED = {"angle_feed": {"port": 1, "frame_delay_ms": 50}, "panel_offset_mm": [0, 0]}
@@ -46,10 +47,10 @@ class Share:
         root.mkdir()
         os.utime(root, (0, SHARE_CLOCK_S))
 
-    def watch(self, machine="varian-truebeam", angles=None, **keys):
+    def watch(self, machine="varian-truebeam", angles=None, delay_s=0.0, **keys):
         settings = site(machine, self.root, **keys)
         self.folder_watch = folder_watch.FolderWatch(str(self.root), site_format(settings).claims)
-        self.live = live_frames.LiveFrames(settings, site_format(settings), angles)
+        self.live = live_frames.LiveFrames(settings, site_format(settings), angles, delay_s)
         assert self.run(0.1) == []
 
     def put(self, name, content, age_s=0.0, folder_time_moves=True):
@@ -95,6 +96,46 @@ def test_a_frame_arrives_once_and_its_budget_runs_from_before_it_appeared(share)
         (arrival,) = share.run(0.1)
         assert arrival.frame.exposure.view.angle_deg == pytest.approx(30 + k)
         assert arrival.arrived_s == pytest.approx(before_s)
+
+
+def mv_file(k):
+    return xim_bytes(image := mv_frame(k, shape=(12, 16)), xim_properties(image))
+
+
+@pytest.mark.parametrize("source", ["kv", "mv"])
+@pytest.mark.parametrize("names", [("Proj_{}", "MV_{}"), ("A_{}", "Z_{}"), ("{}", "{}"), ("kv/{}", "mv/{}")])
+def test_of_two_panels_under_one_folder_each_driver_takes_its_own_at_once(share, monkeypatch, source, names):
+    monkeypatch.setattr(folder_watch, "_QUICK_LISTING_S", -1.0)  # as in a folder of thousands of files
+    share.watch(source=source, delay_s=0.2)
+    exposures = []
+    for k in range(30):
+        number = k if names[0] == names[1] else k // 2
+        share.put(f"{names[k % 2].format(number)}.xim", mv_file(k) if k % 2 else xim_file(k))
+        arrivals = share.run()
+        exposures += [arrival.frame.exposure for arrival in arrivals]
+        later = [arrival.frame.exposure for arrival in share.run(0.05)]
+        if k >= 10:
+            assert (len(arrivals), later) == ((k % 2 == 1) == (source == "mv"), [])
+    assert {(each.source, each.acquisition, each.delay_s) for each in exposures} == {(source, 0, 0.2)}
+
+
+def test_the_other_panels_files_are_no_fault_even_if_late_or_in_iviews_folder(share):
+    share.watch()
+    share.put("1.xim", mv_file(1))
+    share.now_s += 2
+    assert share.run(0.1) == []
+    share.watch("elekta-xvi")
+    share.put("iView/img/00001.7.his", his_bytes(mv_frame()))
+    assert share.run(0.5) == []
+
+
+def test_live_angles_are_brought_up_to_the_exposure_and_triggered_images_stay_one_acquisition(share):
+    share.watch(angle_delay_ms=500)
+    exposures = []
+    for k in range(3):
+        share.put(f"{k}.xim", xim_file(k, AcquisitionId=k, StartTime=EPOCH_S + k, StartTimeRemainder=0))
+        exposures += [arrival.frame.exposure for arrival in share.run(1.0)]
+    assert [(each.view.angle_deg, each.acquisition) for each in exposures] == [(30, 0), (31.5, 0), (32.5, 0)]
 
 
 def test_the_newest_frame_wins(share):

@@ -3,7 +3,6 @@
 Nothing here has a default that is a guess. A frame that needs a key which is unset is refused.
 """
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,10 +18,12 @@ Mirror = Literal["none", "rows", "columns", "both"]
 
 VENDORS: dict[Machine, Vendor] = {"elekta-xvi": "elekta", "varian-obi": "varian", "varian-truebeam": "varian"}
 
+PANEL_NAMES: dict[Beam, str] = {"kv": "kV", "mv": "MV"}
 SECTIONS: dict[Beam, str] = {"kv": "imager", "mv": "portal"}
 """The site file's section for each panel."""
 
-_IVIEW_FOLDER = re.compile(r"(?i)(?<![a-z])iview")
+MAX_ANGLE_DELAY_MS = 2000
+
 _Sign = Literal[1, -1]
 _Offset = Annotated[Number, Field(ge=-300, le=300)]
 _MmPerUnit = Literal[1, -1, 10, -10]
@@ -35,7 +36,7 @@ class Conventions(Settings):
     files: Literal["native", "dicom", "tiff"] = "native"
     angle_is: AngleMeaning | None = None
     """Whose angle a DICOM image or a TIFF's name gives. In _Frames.xml it is the MV gantry's unless set."""
-    angle_delay_ms: Annotated[Number, Field(ge=-2000, le=2000)] | None = None
+    angle_delay_ms: Annotated[Number, Field(ge=-MAX_ANGLE_DELAY_MS, le=MAX_ANGLE_DELAY_MS)] | None = None
     """How long before its exposure a frame's angle was read, as `kvtrack calibrate delay` measures it."""
     clock_ahead_s: Annotated[Number, Field(ge=-1e10, le=1e10)] | None = None
     """For a stored scan: an MV frame's own time less that of a kV frame taken at the same moment."""
@@ -79,7 +80,7 @@ class Conventions(Settings):
 
 def is_iview_folder(folder: Path) -> bool:
     """A .his file does not say which panel it is from, so iView's are told by a folder that is named after it."""
-    return any(map(_IVIEW_FOLDER.search, folder.parts))
+    return any(part.lower() in ("iview", "iviewgt") for part in folder.parts)
 
 
 def source_angle_deg(angle_deg: float, meaning: AngleMeaning, vendor: Vendor, source: Beam) -> float:

@@ -6,6 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from kvtrack.frame import Beam
+from kvtrack_drivers.images.conventions import PANEL_NAMES
 from kvtrack_drivers.scans.stored_frame import StoredFrame
 
 PAUSE_PERIODS = 2.5
@@ -27,7 +28,7 @@ class Gap(NamedTuple):
             when = "before the first frame" if self.start_s is None else "after the last frame"
         else:
             when = f"from {self.start_s - origin_s:.1f} s to {self.end_s - origin_s:.1f} s"
-        text = f"No {'MV' if self.source == 'mv' else 'kV'} frames {when}"
+        text = f"No {PANEL_NAMES[self.source]} frames {when}"
         if not self.missing:
             return text
         if len(self.missing) == 1:

@@ -45,9 +45,7 @@ def index_scan(path: Path, site: Conventions, portal: Conventions | None = None)
     found = _find_files(path, site, portal)
     index = ScanIndex(found[0][0], [], [])
     for form, files in found:
-        below = files[0].parent.relative_to(path if path.is_dir() else path.parent)
-        in_iview = is_iview_folder(below) or is_iview_folder(Path(path.absolute().name))
-        first = portal if in_iview or form is not index.format else unmarked
+        first = portal if is_iview_folder(files[0].absolute().parent) or form is not index.format else unmarked
         frames = _describe(files, form, first, portal if first is site else site)
         if form.pair:
             form.pair([frame.header for frame in frames if frame.header], str(files[0].parent), first)

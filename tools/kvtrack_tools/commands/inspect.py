@@ -16,9 +16,10 @@ def command(
     from kvtrack_drivers.scans.scan_index import index_scan
     from kvtrack_tools.commissioning.scan_picture import save_picture
     from kvtrack_tools.commissioning.scan_summary import Survey
-    from kvtrack_tools.site import read_folder_settings
+    from kvtrack_tools.site import folder_panels, read_folder_settings
 
-    survey = Survey(path, index_scan(path, read_folder_settings(site) if site else Conventions()))
+    imager, portal = (read_folder_settings(site), folder_panels(site)[1]) if site else (Conventions(), None)
+    survey = Survey(index_scan(path, imager, portal))
     for name, value in survey.lines():
-        print(f"{name:<18}{value}")
-    print(f"{'Picture':<18}{save_picture(survey, picture)}")
+        print(f"{name:<20}{value}")
+    print(f"{'Picture':<20}{save_picture(survey, picture)}")

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import median_filter
 
 from kvtrack.errors import InputError
 from kvtrack.frame import Frame
-from kvtrack.geometry import Floats, Vector, View, back_project
+from kvtrack.geometry import Floats, Vector, View, back_project, turn_deg
 from kvtrack.markers.finder import MarkerFinder
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.plan import Marker, Plan
@@ -16,6 +17,7 @@ from kvtrack.settings import validate
 from kvtrack_drivers.calibration.flex import Turning
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.scans.scan import open_scan
+from kvtrack_tools.commissioning.ball_size import size_advice
 
 _MIN_SIGHTINGS = 20
 
@@ -32,6 +34,10 @@ class BallSightings(NamedTuple):
     """Including those in which it was not seen."""
     flipped_frames: int
     couch_mm: Vector | None
+    speeds_deg_s: Floats
+    """The gantry's."""
+    size_advice: str = ""
+    """Empty unless the ball is clearly not of the size that was given."""
 
     @property
     def angles_deg(self) -> Floats:
@@ -50,8 +56,14 @@ def find_ball(folders: list[Path], imager: FolderSettings, diameter_mm: float) -
     plan = Plan(markers=[validate(Marker, ball, "--ball-mm")])
     views: list[View] = []
     uv_mm, directions, frames, flipped_frames, couch_mm = [], [], 0, 0, None
+    speeds_deg_s: list[float] = []
+    wrong_size = ""
     for folder in folders:
-        scan = open_scan(folder, imager)
+        scan, times_s = open_scan(folder, imager).only(imager.source), []
+        if not len(scan):
+            cause = "holds no MV frames" if imager.source == "mv" else "holds no kV frames; for MV frames add --portal"
+            raise InputError(folder, cause)
+        wrong_size = wrong_size or size_advice(scan, diameter_mm)
         frames += len(scan)
         flipped_frames += scan.flipped_frames
         finder, turning, expected_mm, seen_before = MarkerFinder(plan, MarkerSettings()), Turning(), None, len(views)
@@ -64,11 +76,31 @@ def find_ball(folders: list[Path], imager: FolderSettings, diameter_mm: float) -
             finder.refit()
             if not sightings.faults and np.isfinite(sightings.uv_mm).all():
                 views.append(view)
+                times_s.append(frame.exposure.time_s)
                 uv_mm.append(sightings.uv_mm[0])
                 directions.append(direction or "")
                 couch_mm = frame.exposure.couch.position_mm if frame.exposure.couch else None
                 expected_mm = back_project(float(uv_mm[-1][0]), float(uv_mm[-1][1]), 0.0, view)
         if (seen := len(views) - seen_before) < _MIN_SIGHTINGS:
             cause = f"a {diameter_mm:g} mm ball was found near the isocentre in {seen} of {len(scan)} frames"
-            raise InputError(folder, f"{cause}, and {_MIN_SIGHTINGS} are needed; see `kvtrack inspect`")
-    return BallSightings(views, np.array(uv_mm), np.array(directions), frames, flipped_frames, couch_mm)
+            raise InputError(
+                folder, f"{cause}, and {_MIN_SIGHTINGS} are needed. {wrong_size or 'See `kvtrack inspect`.'}"
+            )
+        speeds_deg_s += _speeds_deg_s(times_s, views[seen_before:])
+    return BallSightings(
+        views,
+        np.array(uv_mm),
+        np.array(directions),
+        frames,
+        flipped_frames,
+        couch_mm,
+        np.array(speeds_deg_s),
+        wrong_size,
+    )
+
+
+def _speeds_deg_s(times_s: list[float], views: list[View]) -> list[float]:
+    """The median of the steps near each frame, which passes over a jump of the clock or the gantry between scans."""
+    angles_deg = np.array([view.angle_deg for view in views])
+    steps_deg_s = turn_deg(angles_deg[:-1], angles_deg[1:]) / np.diff(times_s).clip(1e-3)
+    return list(median_filter(np.append(steps_deg_s, steps_deg_s[-1]), 7))

@@ -57,6 +57,36 @@ def fit_flex(ball: BallSightings) -> FlexFit:
     return result
 
 
+def flex_advice(ball: BallSightings, fit: FlexFit) -> str:
+    """The likeliest cause of a failed check."""
+    if all(check.passed for check in fit.checks):
+        return ""
+    if ball.size_advice:
+        return ball.size_advice
+    if not found_check(ball).passed:
+        return "The ball is often hidden or outside the field. Look at the frames with `kvtrack inspect`."
+    if len(fit.fits) < len(DIRECTIONS):
+        return "The flex needs a full turn in each direction: give both scans together."
+    angles_deg = np.concatenate([curve.angles_deg for curve in fit.fits.values()])
+    fitted_mm = np.concatenate([curve.fitted_mm for curve in fit.fits.values()])
+    if np.linalg.norm(fitted_mm, axis=1).max() <= MAX_FLEX_MM:
+        return "The ball does not follow a smooth curve. Check that its mount is rigid and that nothing touches it."
+    # A ball at (X, Y, Z) is seen at u = X cos θ − Z sin θ and v = Y, and an offset of the panel adds a constant.
+    terms = np.array([flex_terms(angle_deg)[:3] for angle_deg in angles_deg])
+    (panel_u_mm, y_mm), (x_mm, _), (minus_z_mm, _) = np.linalg.lstsq(terms, fitted_mm)[0]
+    if abs(panel_u_mm) > MAX_FLEX_MM / 2 and abs(panel_u_mm) > np.linalg.norm([x_mm, y_mm, minus_z_mm]):
+        return (
+            f"The ball is {panel_u_mm:+.1f} mm off along u at every angle, which no place of the ball explains. "
+            "Check the panel's offset: `panel_offset_mm`, `mirror`, or the imager's own calibration."
+        )
+    if np.linalg.norm([x_mm, y_mm, minus_z_mm]) > MAX_FLEX_MM / 2:
+        return (
+            f"The ball seems to be at X {x_mm:+.1f}, Y {y_mm:+.1f}, Z {-minus_z_mm:+.1f} mm from the isocentre. "
+            "Centre it and scan again. If it is centred, check `panel_lng_sign`, and then have the arms serviced."
+        )
+    return "The ball is centred, so the source or the panel really sags this much. Have the arms serviced."
+
+
 def found_check(ball: BallSightings) -> Check:
     return Check.of("Frames with the ball found (%)", 100 * len(ball.views) / ball.frames, MIN_FOUND_PERCENT, True)
 

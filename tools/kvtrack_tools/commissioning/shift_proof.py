@@ -10,6 +10,7 @@ from scipy.optimize import least_squares
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats, Vector, View, project
 from kvtrack_drivers.calibration.calibration_file import Check
+from kvtrack_drivers.images.conventions import MAX_ANGLE_DELAY_MS
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import found_check, rms_mm
 from kvtrack_tools.scans.angles import arc_deg
@@ -68,7 +69,7 @@ def prove_shift(ball: BallSightings, stated_mm: Vector, couch_before_mm: Vector 
         Check.of("RMS residual (mm)", rms_mm(residuals_mm), MAX_RESIDUAL_MM),
         Check.of("Residual with the source opposite, as a ratio", side_ratio, MIN_SIDE_RATIO, at_least=True),
     ]
-    advice = "" if all(check.passed for check in checks[2:]) else _advice(ball, stated_mm)
+    advice = "" if all(check.passed for check in checks) else _advice(ball, stated_mm, measured_mm, checks)
     if ball.couch_mm and couch_before_mm:
         error_mm = np.abs(np.subtract(ball.couch_mm, couch_before_mm) - stated_mm).max()
         checks.append(Check.of("Error of the couch read-out (mm)", error_mm, MAX_READ_OUT_ERROR_MM))
@@ -99,8 +100,50 @@ def _triangulate(ball: BallSightings, reading: Reading) -> tuple[Floats, Floats]
     return fit.x, residuals_mm(fit.x)
 
 
-def _advice(ball: BallSightings, stated_mm: Vector) -> str:
-    """Names the misreading that would explain the scan. Nothing is changed: the couch may have been misread too."""
+def _advice(ball: BallSightings, stated_mm: Vector, measured_mm: Floats, checks: list[Check]) -> str:
+    """Names what would explain the scan. Nothing is changed: the couch may have been misread too."""
+    _, arc, *geometry = checks
+    if not arc.passed:
+        return "Scan the ball over at least half a turn."
+    if all(check.passed for check in geometry):
+        return ball.size_advice or "The ball is often hidden or outside the field. Look with `kvtrack inspect`."
+    explanations = filter(None, (_misreading(ball, stated_mm), _swap(stated_mm, measured_mm)))
+    return (
+        " Or else: ".join(explanations)
+        or _late_angle(ball, stated_mm, measured_mm)
+        or ball.size_advice
+        or "No reversed axis or turned angle explains this. Check the shift that was made, and the ball's mount."
+    )
+
+
+def _swap(stated_mm: Vector, measured_mm: Floats) -> str:
+    """The stated moves differ in size, so their sizes tell which axis each came out on."""
+    order = np.argsort(np.abs(stated_mm))[np.argsort(np.argsort(np.abs(measured_mm)))]
+    if np.abs(np.abs(measured_mm) - np.abs(stated_mm)[order]).max() > 2 * MAX_ERROR_MM:
+        return ""
+    swapped = [axis for k, axis in enumerate("XYZ") if order[k] != k]
+    reversed_axes = [axis for axis, product in zip("XYZ", measured_mm * stated_mm, strict=True) if product < 0]
+    if not swapped and not reversed_axes:
+        return ""
+    change = f"{' and '.join(swapped)} swapped" if swapped else f"{' and '.join(reversed_axes)} reversed"
+    moves = " ".join(f"{move_mm:g}" for move_mm in np.copysign(np.take(stated_mm, order), measured_mm))
+    return f"The ball moved by {moves}, which is --moved-mm with {change}. Give X (lateral), Y (longitudinal), Z (up)."
+
+
+def _late_angle(ball: BallSightings, stated_mm: Vector, measured_mm: Floats) -> str:
+    """A late angle turns the ball about the gantry's axis, and leaves its distance from that axis alone."""
+    stated, measured = complex(stated_mm[2], stated_mm[0]), complex(measured_mm[2], measured_mm[0])
+    speed_deg_s = float(np.median(ball.speeds_deg_s))
+    if max(abs(abs(measured) - abs(stated)), abs(measured_mm[1] - stated_mm[1])) > MAX_ERROR_MM or not speed_deg_s:
+        return ""
+    delay_ms = 1000 * float(np.angle(stated / measured, deg=True)) / speed_deg_s
+    if abs(measured - stated) <= MAX_ERROR_MM or abs(delay_ms) > MAX_ANGLE_DELAY_MS:
+        return ""
+    late = f"about {abs(delay_ms):.0f} ms {'late' if delay_ms > 0 else 'early'}"
+    return f"The scan fits if the frames' angles are {late}. Measure that with `kvtrack calibrate delay`."
+
+
+def _misreading(ball: BallSightings, stated_mm: Vector) -> str:
     readings = itertools.starmap(Reading, itertools.product((1, -1), (1, -1), (1, -1), (0, 90, 180, 270)))
     misfit_mm, best = min((rms_mm(_residuals_mm(ball, reading)(np.array(stated_mm))), reading) for reading in readings)
     changes = [
@@ -114,5 +157,5 @@ def _advice(ball: BallSightings, stated_mm: Vector) -> str:
         if applies
     ]
     if misfit_mm > _FITS_MM or not changes:
-        return "No reversed axis or turned angle explains this. Check the shift that was made, and the ball's mount."
+        return ""
     return f"The scan fits the stated shift with {' and '.join(changes)}. Check the shift's signs, then those settings."

@@ -1,0 +1,63 @@
+"""Calibration's third step: how late the frames' angles are, from an off-centre ball seen turning both ways.
+
+A late angle makes the ball seem turned about the gantry's axis, one way in a clockwise scan and the other way in an
+anticlockwise one. So the two scans give the delay without knowing where the ball is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from kvtrack.geometry import Floats, View, project
+from kvtrack_drivers.calibration.calibration_file import Check
+from kvtrack_drivers.calibration.flex import DIRECTIONS
+from kvtrack_tools.commissioning.ball_scan import BallSightings
+from kvtrack_tools.commissioning.flex_fit import found_check, rms_mm
+from kvtrack_tools.commissioning.shift_proof import MAX_RESIDUAL_MM, MIN_ARC_DEG
+from kvtrack_tools.scans.angles import arc_deg
+
+MIN_OFF_AXIS_MM = 6.0
+MAX_UNCERTAINTY_MS = 100.0
+_OUTLIER_MM = 0.3
+
+
+class AngleDelayFit(NamedTuple):
+    delay_ms: float
+    checks: list[Check]
+    advice: str
+
+
+def fit_angle_delay(ball: BallSightings) -> AngleDelayFit:
+    angles_deg, sad_mm, sdd_mm = np.transpose(ball.views)
+
+    def residuals_mm(unknowns: Floats) -> Floats:
+        x_mm, y_mm, z_mm, delay_s = unknowns
+        views = View(angles_deg + delay_s * ball.speeds_deg_s, sad_mm, sdd_mm)
+        return np.ravel((ball.uv_mm - np.transpose(project(x_mm, y_mm, z_mm, views))) * (sad_mm / sdd_mm)[:, None])
+
+    fit = least_squares(residuals_mm, np.zeros(4), loss="soft_l1", f_scale=_OUTLIER_MM)
+    rms = rms_mm(fit.fun.reshape(-1, 2))
+    variance_s2 = rms**2 / 2 * np.linalg.inv(fit.jac.T @ fit.jac + 1e-9 * np.eye(4))[3, 3]
+    both_ways = "Give a scan in each direction, each of half a turn or more."
+    judged = [
+        (found_check(ball), ball.size_advice),
+        *(
+            (
+                Check.of(f"Arc covered, {way} (°)", arc_deg(angles_deg[ball.directions == way]), MIN_ARC_DEG, True),
+                both_ways,
+            )
+            for way in DIRECTIONS
+        ),
+        (
+            Check.of("Ball's distance from the gantry's axis (mm)", np.hypot(*fit.x[:3:2]), MIN_OFF_AXIS_MM, True),
+            "Shift the couch sideways or up, so that a late angle shows.",
+        ),
+        (Check.of("RMS residual (mm)", rms, MAX_RESIDUAL_MM), "The ball must not move during or between the scans."),
+        (
+            Check.of("Uncertainty of the delay, 95% (ms)", min(1960 * np.sqrt(variance_s2), 1e6), MAX_UNCERTAINTY_MS),
+            "Turn the gantry faster, or move the ball farther from its axis.",
+        ),
+    ]
+    advice = next((advice for check, advice in judged if not check.passed and advice), "")
+    return AngleDelayFit(1000 * float(fit.x[3]), [check for check, _ in judged], advice)
