@@ -7,6 +7,8 @@ imager:
   driver: folder
   machine: varian-obi
   path: /srv/kv/incoming
+  # delay_ms: 120          # from the exposure to the file's appearance; `commissioned` needs it measured
+  # angle_delay_ms: 0      # and how much older than the exposure the frame's gantry angle is
   # An .hnd file does not settle these. They are starting points: `kvtrack calibrate` proves or refutes the signs.
   mirror: none
   panel_lng_sign: 1

@@ -7,6 +7,8 @@ imager:
   driver: folder
   machine: varian-truebeam
   path: /srv/kv/incoming   # sub-folders are watched too; files already there are never used
+  # delay_ms: 120          # from the exposure to the file's appearance; `commissioned` needs it measured
+  # angle_delay_ms: 0      # and how much older than the exposure the frame's gantry angle is
 
 # With no `plan` here the beam is held until `kvtrack ctl load-plan`.
 

@@ -7,6 +7,8 @@ imager:
   driver: folder
   machine: elekta-xvi
   path: /srv/kv/incoming   # above the patients' folders, whose IDs stay out of the logs
+  # delay_ms: 120          # from the exposure to the file's appearance; `commissioned` needs it measured
+  # angle_delay_ms: 0      # and how much older than the exposure the frame's gantry angle is
   # A .his file holds no angle. If _Frames.xml is written only after the scan, feed the angles (docs/formats.md):
   # angle_feed: {port: 1401, frame_delay_ms: 100}
   # panel_offset_mm: [0, 0]

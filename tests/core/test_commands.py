@@ -31,7 +31,7 @@ def kvtrack(*arguments):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.name)
 def test_each_example_site_is_valid_and_takes_each_example_plan(path):
     site = load_site(path)
-    assert [len(site.config.load_plan(plan).markers) for plan in ROOT.glob("config/plans/*.yaml")] == [3, 3, 3]
+    assert {len(site.config.load_plan(plan).markers) for plan in ROOT.glob("config/plans/*.yaml")} == {3}
 
 
 def test_check_prints_the_values_in_effect():

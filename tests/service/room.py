@@ -40,6 +40,8 @@ class Room:
         self.scene = Scene(SceneSettings.model_validate(settings), self.plan)
         self.time_s, self.angle_deg, self.acquisition = 0.0, 0.0, 0
         self.holds, self.faults, self.permitted_errors_mm = set(), Fault(0), []
+        self.sent = []
+        service.on_send = self.sent.append
 
     async def load_plan(self):
         await self.service.do("load-plan", plan=self.plan.model_dump())
@@ -48,6 +50,8 @@ class Room:
         self.time_s += STEP_S
         self.angle_deg += turn_deg
         frame = self.scene.grab(self.time_s, self.angle_deg, acquisition=self.acquisition, mv_on=mv_on)
+        if self.service.scene_clock:
+            await self.service.wait_until(self.time_s)
         result = (await self.service.show(frame)).result
         self.holds.add(result.hold)
         self.faults |= result.faults

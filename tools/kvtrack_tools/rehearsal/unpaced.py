@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import Event
 from typing import Any, Self
 
@@ -35,7 +35,8 @@ class UnpacedService:
     ) -> None:
         self.vendor = vendor
         self._site, self._plan, self._sinks = site, plan, sinks
-        self.now_s = 0.0
+        self.scene_clock, self.now_s = scene_clock, 0.0
+        self.on_send: Callable[[Message], object] = lambda _: None
         self._clock: Clock = (lambda: self.now_s) if scene_clock else time.monotonic
         self._changed = asyncio.Event()
         self._answer: Message | None = None
@@ -99,6 +100,7 @@ class UnpacedService:
 
     def send(self, message: Message) -> None:
         self.last = message
+        self.on_send(message)
         if self._answer is None and message.measured:
             self.took_s, self._answer = time.monotonic() - self._shown_s, message
 
