@@ -117,7 +117,7 @@ def test_the_site_can_relate_the_clocks_and_must_say_how_iview_lies(tmp_path):
 
 
 def test_a_late_angle_is_brought_up_to_the_exposure(tmp_path):
-    true_deg = 357 + 0.6 * np.arange(12)
+    true_deg = 357.1 + 0.6 * np.arange(12)
     write_scan(tmp_path, "varian-truebeam", [frame(k, (true_deg[k] - 3) % 360, shape=(4, 4)) for k in range(12)])
     assert angles(open_scan(tmp_path, site("varian-truebeam", angle_delay_ms=500)))[1:] == pytest.approx(
         true_deg[1:] % 360, abs=0.002

@@ -16,6 +16,8 @@ from kvtrack_tools.commissioning.scan_summary import Survey, angle_text, pixels_
 from kvtrack_tools.reports.new_files import next_free
 from kvtrack_tools.reports.page import AXIS_COLOURS, new_figure
 
+_IN_FIELD_LOG = 0.7
+
 
 def save_picture(survey: Survey, path: Path | None) -> Path:
     if path is None:
@@ -54,6 +56,8 @@ def _draw_angles(axes: Axes, survey: Survey) -> None:
 def _draw_frame(axes: Axes, frame: StoredFrame, header: Header) -> None:
     brightness = np.log(pixels_of(frame, header).clip(1))
     low, high = np.percentile(brightness, (0.1, 99.9))
+    if header.source == "mv":  # a marker takes a few percent from the beam, so the greys are spent inside the field
+        low = np.percentile(brightness[brightness > high - _IN_FIELD_LOG], 5)
     axes.imshow(brightness, cmap="gray", vmin=low, vmax=high)
     if header.pitch_mm and header.offset_known:
         panel = centred_panel(header.columns, header.rows, header.pitch_mm, header.offset_u_mm, header.offset_v_mm)
