@@ -14,8 +14,7 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 
 from kvtrack.errors import InputError
-from kvtrack_drivers.files import Malformed, read_all, reading
-from kvtrack_drivers.images.header import plausible
+from kvtrack_drivers.files import Malformed, plausible, read_all, reading
 
 warnings.filterwarnings("ignore", module=r"pydicom\b")
 logging.getLogger("pydicom").disabled = True

@@ -96,6 +96,11 @@ class Cursor:
         return int(self.unpack("<i", what)[0])
 
 
+def plausible(value: Any, limit: float = 1e6) -> float | None:
+    """A stored number, or None for text, NaN and the huge values with which vendors mark a field as unset."""
+    return float(value) if isinstance(value, int | float) and abs(value) < limit else None
+
+
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts `frame_9` before `frame_10`."""
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", name.lower()))]

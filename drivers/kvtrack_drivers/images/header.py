@@ -9,6 +9,7 @@ import numpy as np
 from kvtrack.frame import Beam, Couch, Counts, Exposure, Frame, LostFrame
 from kvtrack.geometry import View, centred_panel
 from kvtrack.safety.faults import Fault
+from kvtrack_drivers.files import plausible
 from kvtrack_drivers.images.conventions import SECTIONS, Conventions, Mirror
 
 # An offset of unconfirmed sign that moves the image less than this is left out rather than refused.
@@ -137,11 +138,6 @@ class Header:
         panel = centred_panel(self.columns, self.rows, self.pitch_mm, self.offset_u_mm, self.offset_v_mm)
         exposure = Exposure(self.time_s, view, acquisition, self.couch, name, self.source, delay_s)
         return Frame(exposure, panel, pixels, self.full_scale, self.breathing)
-
-
-def plausible(value: Any, limit: float = 1e6) -> float | None:
-    """A stored number, or None for text, NaN and the huge values with which vendors mark a field as unset."""
-    return float(value) if isinstance(value, int | float) and abs(value) < limit else None
 
 
 def plausible_angle(value: Any) -> float | None:

@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 from kvtrack.frame import Couch
 from kvtrack.geometry import Vector, turn_deg
-from kvtrack_drivers.files import Cursor, Malformed, check_image_size, find_beside, read_all, reading
+from kvtrack_drivers.files import Cursor, Malformed, check_image_size, find_beside, plausible, read_all, reading
 from kvtrack_drivers.images.conventions import Conventions
-from kvtrack_drivers.images.header import Header, plausible, plausible_angle
+from kvtrack_drivers.images.header import Header, plausible_angle
 from kvtrack_drivers.images.plain import Plain
 from kvtrack_drivers.images.varian_compression import Compressed, table_bytes
 from kvtrack_drivers.images.vendor_xml import PARSE_ERRORS, new_parser, number_in

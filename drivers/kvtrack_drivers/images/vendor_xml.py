@@ -2,8 +2,7 @@
 
 from xml.parsers import expat
 
-from kvtrack_drivers.files import Malformed
-from kvtrack_drivers.images.header import plausible
+from kvtrack_drivers.files import Malformed, plausible
 
 # The last two are what an unknown or unsupported `encoding` raises.
 PARSE_ERRORS = (expat.ExpatError, LookupError, ValueError)

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 from kvtrack.frame import Beam, Couch, Counts
 from kvtrack.geometry import turn_deg
-from kvtrack_drivers.files import Cursor, Malformed, check_image_size
+from kvtrack_drivers.files import Cursor, Malformed, check_image_size, plausible
 from kvtrack_drivers.images.conventions import Conventions
-from kvtrack_drivers.images.header import NEGLIGIBLE_OFFSET_MM, Header, plausible, plausible_angle
+from kvtrack_drivers.images.header import NEGLIGIBLE_OFFSET_MM, Header, plausible_angle
 from kvtrack_drivers.images.plain import Plain
 from kvtrack_drivers.images.varian_compression import Compressed, table_bytes
 
