@@ -26,3 +26,5 @@ RunningSite = Annotated[
     typer.Option("--site", metavar="SITE.yaml", envvar="KVTRACK_SITE", help="The running service's site file."),
 ]
 INSTALLED_SITE = Path("/etc/kvtrack/site.yaml")
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in the folder.")]
+Jobs = Annotated[int | None, typer.Option(min=1, max=1024, help="Processes. By default one for each core.")]
