@@ -9,9 +9,9 @@ from kvtrack.errors import InputError, Source
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.motion.settings import MotionSettings
 from kvtrack.plan import Plan
-from kvtrack.safety.frame_clock import TimingSettings
 from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.settings import DriverSection, LocalPath, Settings, Switch, load
+from kvtrack.source_clock import TimingSettings
 
 MAX_OUTPUTS = 8
 

@@ -18,9 +18,11 @@ class Couch(NamedTuple):
     """The couch's own read-out."""
 
     position_mm: Vector | None = None
-    """In room axes, if the machine gives it. The patient moves with it; only its changes matter."""
+    """If the machine gives it. The patient moves with it; only its changes matter."""
     rotation_deg: Vector = (0.0, 0.0, 0.0)
     """Pitch, roll and yaw: right-handed about room X, Y and Z, in that order. The yaw is IEC 61217's couch angle."""
+    in_room_axes: bool = False
+    """Otherwise the position is along the couch's own axes, which are the room's only while its angle is 0."""
 
 
 class Exposure(NamedTuple):
@@ -100,7 +102,8 @@ class Sightings:
     panel: Panel | None = None
     """Absent when the sightings came from a table rather than from pixels."""
     arc_needed_deg: float = 0.0
-    """While not confirmed: about how much more gantry rotation that takes."""
+    afresh: bool = False
+    """The tracker has dropped its earlier lock, so what was learned of the layout no longer applies."""
     sigma_mm: Floats | None = None
     """(markers,) each sighting's standard deviation on the panel, along u and along v, if the tracker knows it."""
     breathing: float | None = None

@@ -96,6 +96,23 @@ def between_lines_deg(from_deg: Mm, to_deg: Mm) -> Mm:
     return turn_deg(2 * from_deg, 2 * to_deg) / 2
 
 
+def rotation_matrix(angles_deg: Vector) -> Floats:
+    """Right-handed about X, then Y, then Z."""
+    matrix = np.eye(3)
+    for axis, angle in enumerate(np.radians(angles_deg)):
+        i, j = (axis + 1) % 3, (axis + 2) % 3
+        matrix[[i, j]] = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) @ matrix[[i, j]]
+    return matrix
+
+
+def to_couch_axes(vector: Vector, couch_deg: float) -> Vector:
+    """A vector in room axes, in the axes that have turned with the couch."""
+    if not couch_deg:
+        return vector
+    x, y, z = (vector @ rotation_matrix((0.0, 0.0, couch_deg))).tolist()
+    return x, y, z
+
+
 KERNEL_FUNCTIONS = (
     to_beam_axes,
     to_room_axes,

@@ -15,7 +15,10 @@ from numpy.typing import NDArray
 
 
 class KernelState:
-    """A field is a number, a flag, another state, or `Annotated[array type, *shape]`."""
+    """A field is a number, a flag, another state, or `Annotated[array type, *shape]`.
+
+    A length may be the name of a class attribute, so that subclasses of different sizes share their kernels.
+    """
 
 
 S = TypeVar("S", bound=KernelState)
@@ -38,14 +41,14 @@ class Many(Protocol[S]):
 
 
 def dtype_of(state: type[KernelState]) -> np.dtype[Any]:
-    fields = [(name, *_field(kind)) for name, kind in get_type_hints(state, include_extras=True).items()]
+    fields = [(name, *_field(kind, state)) for name, kind in get_type_hints(state, include_extras=True).items()]
     return np.dtype((np.record, np.dtype(fields, align=True)))
 
 
-def _field(kind: Any) -> tuple[Any, ...]:
+def _field(kind: Any, state: type[KernelState]) -> tuple[Any, ...]:
     if get_origin(kind) is Annotated:
         array, *shape = get_args(kind)
-        return get_args(get_args(array)[-1])[0], tuple(shape)
+        return get_args(get_args(array)[-1])[0], tuple(getattr(state, n) if isinstance(n, str) else n for n in shape)
     return (dtype_of(kind) if issubclass(kind, KernelState) else kind,)
 
 
@@ -56,29 +59,3 @@ def many(state: type[S], *shape: int) -> Many[S]:
 
 def new(state: type[S]) -> S:
     return many(state, 1)[0]
-
-
-Record = Any
-Records = NDArray[Any]
-Handle = Records
-
-
-def record_type(**shapes: tuple[int, ...] | type | np.dtype[Any]) -> np.dtype[Any]:
-    """Each field is a scalar type, another record type, or the shape of an array of floats."""
-    fields = [(name, float, shape) if isinstance(shape, tuple) else (name, shape) for name, shape in shapes.items()]
-    return np.dtype((np.record, np.dtype(fields, align=True)))
-
-
-def flat_record_type(numbers: str, flags: str = "") -> np.dtype[Any]:
-    """Of floats and then booleans, each given as names with spaces between."""
-    return record_type(**dict.fromkeys(numbers.split(), float), **dict.fromkeys(flags.split(), bool))
-
-
-def zeroed(layout: np.dtype[Any]) -> Record:
-    return np.zeros(1, layout)[0]
-
-
-def handle(record: Record) -> Handle:
-    """The array of one that holds `record`. A kernel is handed that in a tenth of the time that the record takes."""
-    array: Handle = record.base
-    return array

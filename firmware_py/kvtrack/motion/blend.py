@@ -1,250 +1,199 @@
-"""The default method: a bank of Kalman filters, blended by how well each has foretold the sightings.
+"""LR and AP, from a bank of Kalman filters that are blended by how well each has foretold the sightings.
 
-Member m's weight is  prior_m × exp(β Σ log-likelihood_m) / (its depth variance),  with old frames mostly forgotten.
+    (LR, AP) = Σ_k φ_k w_k
 
-Beside each member runs a twin that supposes the target was shifted along the ray at the last pause or jump, or just
-lately. Only gantry rotation can tell the two apart; until it has, the twins widen error95.
+Each φ_k is one of the `regressors`, and each 2-vector w_k wanders. The filters differ in the direction that they expect
+motion in, and in how much drift. Each runs in two modes, which interact as in Blom and Bar-Shalom's multiple model:
+the baseline is steady, or it has lately shifted. One view cannot tell these apart if the shift lay along its beam.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated
 
-from kvtrack.geometry import Vector, between_lines_deg, to_room_axes
+import numpy as np
+
+from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Record, record_type, zeroed
-from kvtrack.motion import blend_prior, filter_bank, si_signals, unverified
-from kvtrack.motion.blend_prior import BREATHING, CREEPING, FIRST_BAND, OFFSET, WANDER
-from kvtrack.motion.filter_bank import LANES, MEMBERS
-from kvtrack.motion.ray import Ray, point_on
-from kvtrack.motion.si_signals import LONGEST_STEP_S, MEANS_S, RECENT_S
+from kvtrack.kernel_state import KernelState
+from kvtrack.motion import filter_bank
+from kvtrack.motion.filter_bank import LANES, Bank
+from kvtrack.motion.parameters import MotionParameters
+from kvtrack.motion.regressors import CREEP, OFFSET, RESIDUAL, TERMS, WANDER
 
-MODEL_NOISE_MM2 = 0.03
-TEMPERING = 0.12
-"""β. Successive residuals are far from independent, so each frame counts for this much."""
-MEMORY_S, LASTING_TEMPERING = 15.0, 0.015
-"""Most of a frame's evidence fades, but some lasts, since a patient's direction of motion does."""
-LASTING_MEMORY_S = 600.0
-TAIL_DEGREES = 20.0
-"""Of freedom, in the Student distribution of the innovations."""
-SCALE_RATE_PER_S, FIRST_SCALE_FRAMES, FIRST_SCALE_RATE = 0.03, 10, 0.28
-SCALE_RANGE = (1e-3, 1e3)
-CALM_SURPRISE = 0.3
+Direction = tuple[float, float]
+"""Its LR and AP parts."""
 
-SPACING_MEMORY_S = 1.0
-"""Errors in the markers' spacing last about this long, so frames closer than that say less."""
-USEFUL_SPACING_MM2 = 20.0**2
-
-PAUSE_S = 8.0
-"""Long enough for someone to move the couch."""
-SHIFT_MM2 = 10.0
-LOG_ODDS_AT_JUMP, LOG_ODDS_AT_PAUSE, LOG_ODDS_ANY_TIME = -2.0, -3.0, -5.0
-LEAST_JUMP_MM, EVEN_ODDS_JUMP_MM, JUMP_ODDS_POWER = 7.0, 12.5, 12.0
-JUMP_DEPTH_MM, LEAST_STEP_MM = 4.5, 1.5
-SHIFT_TEMPERING, MOST_LOG_ODDS_PER_DEG = 0.1, 0.5
-SPENT_MM2 = 0.3
-"""Twins that differ from the members by less have nothing left to say."""
-
-RADIUS_PER_VARIANCE, RADIUS_PER_DISAGREEMENT, RADIUS_PER_SHIFT = 3.9, 6.0, 1.6
-"""Calibrated on measured motion, whose tails are heavier than a normal distribution's."""
-CREDIBLE_SHIFT = 0.1
-"""Of members and twins, error95 covers the less likely side in full once it has this probability."""
-
-BLEND = record_type(
-    frames=int,
-    time_s=float,
-    angle_deg=float,
-    couch_moved=bool,
-    spent=bool,
-    jolted=bool,
-    turned_deg=float,
-    along=(2,),
-    across_mm=float,  # the newest frame's measurements, kept for `learn`
-    noise_mm2=float,
-    spacing_depth_mm=float,
-    spacing_mm2=float,
-    surprise=float,
-    log_odds=float,  # of the twins against the members
-    log_prior=(MEMBERS,),
-    evidence=(MEMBERS,),
-    lasting_evidence=(MEMBERS,),
-    weight=(MEMBERS,),
-    log_likelihood=(LANES,),
-    misfit=(LANES,),
-    signals=si_signals.SI_SIGNALS,
-    unverified=unverified.UNVERIFIED,
-    bank=filter_bank.BANK,
-)
+MEMBERS = LANES // 2
+"""Member m is steady in lane m, and shifted in lane MEMBERS + m."""
+SET_UP_MM = 7.0
+_ENDLESS_S = 1e6
+_FIRST_FRAMES, _SCALE_RANGE = 3.0, (1e-3, 1e3)
+_LEAST_ACTIVITY = 0.3
 
 
-class _Opinion(NamedTuple):
-    depth_mm: float
-    variance_mm2: float
-    disagreement_mm2: float
+class HorizontalBank(Bank):
+    states = 2 * TERMS
 
 
-def first_blend(ap_per_si: float) -> Record:
-    state = zeroed(BLEND)
-    state.bank = blend_prior.first_bank(ap_per_si)
-    state.log_prior, state.weight, state.surprise = blend_prior.LOG_PRIOR, 1 / MEMBERS, 1.0
-    state.log_odds = LOG_ODDS_ANY_TIME
-    return state
+class Blend(KernelState):
+    bank: HorizontalBank
+    log_prior: Annotated[Floats, MEMBERS]
+    evidence: Annotated[Floats, MEMBERS]
+    weight: Annotated[Floats, MEMBERS]
+    shifted: float
+    """The probability of that mode."""
+    scale: Annotated[Floats, LANES]
+    """The learned size of the residual."""
+    least_scale: float
+    views: float
+    """How many independent ones there have been."""
+    surprise: float
+    """The recent mean of the misfit."""
+    entered_mm2: Annotated[Floats, 3]
+    """What the last frame's sudden shifts added to the mixture's offset, for a smoothing pass."""
+    rows: Annotated[Floats, 2, 2 * TERMS]
 
 
-def shift(state: Record, shift_mm: Vector) -> None:
-    lr, si, ap = shift_mm
-    state.bank.belief[0] += lr
-    state.bank.belief[1] += ap
-    state.unverified.settled_mm += (lr, ap)
-    for level in ("si_mm", "means_mm", "lowest_mm", "highest_mm"):
-        state.signals[level] += si
-    state.couch_moved = True
+def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
+    """`ap_per_si` is 1 if anterior and superior have the same sign in room axes, else −1."""
+    bank, p = state.bank, parameters
+    drifting = np.arange(LANES) % 2
+    drift = p.drifting_factor**drifting
+    terms = (  # variance, lifetime and roundness, in the order of the regressors
+        (p.drift_mm2_per_s * _ENDLESS_S / 2 * drift, _ENDLESS_S, p.slow_roundness),
+        (p.residual_mm2, p.residual_s, p.thinness),
+        (p.wander_mm2 * drift, p.wander_s, p.roundness),
+        (p.breathing_gain2, math.inf, p.roundness),
+        (p.creep_gain2, math.inf, p.slow_roundness),
+        (p.band_gain2, math.inf, p.roundness),
+        (p.band_gain2, math.inf, p.roundness),
+        (p.varying_gain2, p.varying_gain_s, p.roundness),
+    )
+    angle = np.arange(LANES) * np.pi / MEMBERS
+    lr, ap = math.sqrt(p.lr_share) * np.cos(angle), np.sin(angle)
+    long = np.array([lr * lr, lr * ap, ap * ap]) / (lr * lr + ap * ap)
+    round_ = np.array([[p.lr_share], [0.0], [1.0]]) / (1 + p.lr_share)
+    for k, (variance, lifetime_s, roundness) in enumerate(terms):
+        xx, xz, zz = variance * (long + roundness * round_) / (1 + roundness)
+        bank.stationary[2 * k, 0], bank.stationary[2 * k + 1] = xx, (zz, xz)
+        bank.lifetime_s[2 * k : 2 * k + 2] = lifetime_s
+    filter_bank.start(bank)
+    bank.covariance[:2, :2] = SET_UP_MM**2 * np.eye(2)[:, :, None]
+    bank.means[:] = 0.0
+    bank.means[2 * CREEP + 1] = p.creep_ap_gain * ap_per_si
+    state.log_prior[:], state.evidence[:] = math.log(p.drifting_odds) * drifting[:MEMBERS], 0.0
+    state.scale[:], state.least_scale = 1.0, _SCALE_RANGE[0]
+    state.surprise, state.shifted, state.views = 1.0, 0.0, 0.0
+    weigh(state)
 
 
 @kernel
-def locate(state: Record, ray: Ray, jump_mm: float, jolt_mm: float) -> tuple[Vector, float]:
-    """The position, and how far along the ray from it the target lies 95% of the time. `learn` must follow."""
-    bank, signals = state.bank, state.signals
-    step_s = max(ray.time_s - state.time_s, 1e-3) if state.frames else 0.0
-    state.turned_deg = abs(between_lines_deg(state.angle_deg, ray.seen_from.angle_deg))
-    state.time_s, state.angle_deg = ray.time_s, ray.seen_from.angle_deg
-    state.along[0], state.along[1] = along = to_room_axes(0.0, 1.0, ray.seen_from)
-    state.across_mm, state.noise_mm2 = ray.across_mm, MODEL_NOISE_MM2 + ray.variance_mm2
-    spacing_mm2 = ray.spacing_variance_mm2 * (1 + SPACING_MEMORY_S / step_s)
-    state.spacing_depth_mm = ray.spacing_depth_mm
-    state.spacing_mm2 = spacing_mm2 if spacing_mm2 < USEFUL_SPACING_MM2 else math.inf
-
-    roughness = si_signals.follow(signals, ray.si_mm, step_s, jump_mm > LEAST_JUMP_MM)
-    bank.signals[BREATHING], bank.signals[CREEPING] = signals.breathing_mm, signals.creeping_mm
-    for k in range(len(MEANS_S)):
-        bank.signals[FIRST_BAND + k] = ray.si_mm - signals.means_mm[k]
-    _suspect_shift(state, step_s > PAUSE_S or state.couch_moved, jump_mm)
-    filter_bank.foresee(bank, step_s, math.sqrt(roughness * state.surprise), along)
-    shifted = _score(state, bank, min(step_s, LONGEST_STEP_S))
-    filter_bank.depth_given(bank, state.across_mm, state.noise_mm2, state.spacing_depth_mm, state.spacing_mm2)
-    state.frames, state.jolted = state.frames + 1, jolt_mm > jump_mm
-    depth_mm, radius_mm = _conclude(state, bank, shifted)
-    unverified_mm2 = unverified.follow_mm2(state.unverified, signals, step_s, state.turned_deg, jolt_mm)
-    return point_on(ray, depth_mm), math.sqrt(radius_mm**2 + unverified_mm2)
+def write_row(row: Floats, regressors: Floats, direction: Direction) -> None:
+    for term in range(TERMS):
+        row[2 * term], row[2 * term + 1] = regressors[term] * direction[0], regressors[term] * direction[1]
 
 
 @kernel
-def learn(state: Record) -> None:
-    """Takes the frame just located into every filter."""
-    bank, along, across = state.bank, (state.along[0], state.along[1]), (state.along[1], -state.along[0])
-    if state.jolted:
-        _suspect_step(state, bank)
-    filter_bank.advance(bank)
-    filter_bank.look_along(bank, across)
-    filter_bank.observe(bank, state.across_mm, state.noise_mm2)
-    if state.spacing_mm2 < math.inf:
-        filter_bank.look_along(bank, along)
-        filter_bank.observe(bank, state.spacing_depth_mm, state.spacing_mm2)
-    _watch_baseline(state, bank)
-    if state.spent:
-        _fork(state, LOG_ODDS_ANY_TIME, SHIFT_MM2, 0.0)
+def forecast(state: Blend, step_s: float, regressors: Floats) -> tuple[Direction, Vector]:
+    """LR and AP this long after the last frame, and their covariance as (LR², LR × AP, AP²)."""
+    bank, lr, ap = state.bank, state.rows[0], state.rows[1]
+    filter_bank.set_step(bank, step_s)
+    write_row(lr, regressors, (1.0, 0.0))
+    write_row(ap, regressors, (0.0, 1.0))
+    covariance = filter_bank.covary(bank, lr, lr), filter_bank.covary(bank, lr, ap), filter_bank.covary(bank, ap, ap)
+    return (filter_bank.expect(bank, lr), filter_bank.expect(bank, ap)), covariance
 
 
 @kernel
-def _watch_baseline(state: Record, bank: Record) -> None:
-    lr_mm = ap_mm = 0.0
-    for member in range(MEMBERS):
-        lane, weight = MEMBERS + member if state.log_odds > 0 else member, state.weight[member]
-        lr_mm += weight * (bank.belief[2 * OFFSET, lane] + bank.belief[2 * WANDER, lane])
-        ap_mm += weight * (bank.belief[2 * OFFSET + 1, lane] + bank.belief[2 * WANDER + 1, lane])
-    variance_mm2 = _opinion(state, bank, state.log_odds > 0).variance_mm2
-    unverified.watch_baseline(state.unverified, (lr_mm, ap_mm), variance_mm2, state.turned_deg)
+def spreads_mm2(state: Blend, regressors: Floats) -> tuple[float, float]:
+    """The variance of all but the residual in the least known direction, and the residual's in an average one."""
+    regressors[RESIDUAL] = 0.0
+    xx, xz, zz = forecast(state, 0.0, regressors)[1]
+    regressors[RESIDUAL], stationary = 1.0, state.bank.mixture_stationary
+    swing_mm2 = (stationary[2 * RESIDUAL, 0] + stationary[2 * RESIDUAL + 1, 0]) / 2
+    return (xx + zz) / 2 + math.hypot((xx - zz) / 2, xz), swing_mm2
 
 
 @kernel
-def _suspect_shift(state: Record, paused: bool, jump_mm: float) -> None:
-    log_odds, depth_mm2 = LOG_ODDS_AT_PAUSE, SHIFT_MM2
-    if jump_mm:
-        log_odds = max(LOG_ODDS_AT_JUMP, JUMP_ODDS_POWER * math.log(min(jump_mm / EVEN_ODDS_JUMP_MM, 1.5)))
-        depth_mm2 = JUMP_DEPTH_MM**2
-    if paused or jump_mm:
-        _fork(state, log_odds, depth_mm2, jump_mm**2)
-
-
-@kernel
-def _suspect_step(state: Record, bank: Record) -> None:
-    """A jolt along the usual path is an uneven breath. One that the filters missed across the beam may be a shift."""
-    missed_mm, first = state.across_mm, MEMBERS if state.log_odds > 0 else 0
-    for member in range(MEMBERS):
-        missed_mm -= state.weight[member] * bank.across_mm[first + member]
-    if abs(missed_mm) > LEAST_STEP_MM:
-        _fork(state, LOG_ODDS_AT_JUMP, JUMP_DEPTH_MM**2, missed_mm**2)
-
-
-@kernel
-def _fork(state: Record, log_odds: float, depth_mm2: float, across_mm2: float) -> None:
-    """Starts the twins afresh from whichever side leads, with this much doubt added."""
-    filter_bank.fork(state.bank, state.log_odds > 0)
-    filter_bank.unsettle_twins(state.bank, (state.along[0], state.along[1]), depth_mm2)
-    filter_bank.unsettle_twins(state.bank, (state.along[1], -state.along[0]), across_mm2)
-    state.log_odds, state.couch_moved, state.spent = log_odds, False, False
-
-
-@kernel
-def _score(state: Record, bank: Record, step_s: float) -> float:
-    """Judges every filter by its innovation. Returns the probability that the twins are right."""
-    rate = SCALE_RATE_PER_S * step_s + FIRST_SCALE_RATE / (state.frames + FIRST_SCALE_FRAMES)
+def advance(state: Blend, parameters: MotionParameters, si_surprise: float) -> None:
+    """Takes the step last forecast. A target that has just been surprising is expected to go on being so."""
+    bank = state.bank
+    activity = (_LEAST_ACTIVITY + (1 - _LEAST_ACTIVITY) * state.surprise) ** parameters.activity
+    activity *= (_LEAST_ACTIVITY + (1 - _LEAST_ACTIVITY) * si_surprise) ** parameters.si_activity
     for lane in range(LANES):
-        variance = bank.across_mm2[lane] + state.noise_mm2
-        squared = (state.across_mm - bank.across_mm[lane]) ** 2 / variance
-        tail = 1 + squared / TAIL_DEGREES
-        state.log_likelihood[lane] = -0.5 * (math.log(variance) + (TAIL_DEGREES + 1) * math.log(tail))
-        state.misfit[lane] = misfit = (1 + 1 / TAIL_DEGREES) * squared / tail
-        bank.scale[lane] = min(max(bank.scale[lane] * (1 + rate * (misfit - 1)), SCALE_RANGE[0]), SCALE_RANGE[1])
-    lead = 0.0
-    for member in range(MEMBERS):
-        lead += state.weight[member] * (state.log_likelihood[MEMBERS + member] - state.log_likelihood[member])
-    most = MOST_LOG_ODDS_PER_DEG * state.turned_deg
-    state.log_odds += min(max(SHIFT_TEMPERING * lead, -most), most)
-    shifted = 1 / (1 + math.exp(-state.log_odds))
-    kept, lasting, misfit = math.exp(-step_s / MEMORY_S), math.exp(-step_s / LASTING_MEMORY_S), 0.0
-    for member in range(MEMBERS):
-        twin = MEMBERS + member
-        log_likelihood = (1 - shifted) * state.log_likelihood[member] + shifted * state.log_likelihood[twin]
-        state.evidence[member] = kept * state.evidence[member] + TEMPERING * log_likelihood
-        state.lasting_evidence[member] = lasting * state.lasting_evidence[member] + LASTING_TEMPERING * log_likelihood
-        misfit += state.weight[member] * ((1 - shifted) * state.misfit[member] + shifted * state.misfit[twin])
-    state.surprise -= math.expm1(-step_s / RECENT_S) * (CALM_SURPRISE + (1 - CALM_SURPRISE) * misfit - state.surprise)
-    return shifted
+        slow = activity * (1 + parameters.scaled_share * state.scale[lane]) / (1 + parameters.scaled_share)
+        for axis in range(2):
+            bank.activity[2 * OFFSET + axis, lane] = bank.activity[2 * WANDER + axis, lane] = slow
+            bank.activity[2 * RESIDUAL + axis, lane] = activity * state.scale[lane]
+    filter_bank.advance(bank)
 
 
 @kernel
-def _opinion(state: Record, bank: Record, twins: bool) -> _Opinion:
-    first = MEMBERS if twins else 0
-    depth = variance = disagreement = 0.0
-    for member in range(MEMBERS):
-        depth += state.weight[member] * bank.depth_mm[first + member]
-        variance += state.weight[member] * bank.depth_mm2[first + member]
-    for member in range(MEMBERS):
-        disagreement += state.weight[member] * (bank.depth_mm[first + member] - depth) ** 2
-    return _Opinion(depth, variance, disagreement)
+def widen(state: Blend, offset_mm2: Vector) -> None:
+    """Adds this covariance to every filter's offset."""
+    state.entered_mm2[0], state.entered_mm2[1], state.entered_mm2[2] = offset_mm2
+    for lane in range(LANES):
+        state.bank.covariance[0, 0, lane] += offset_mm2[0]
+        state.bank.covariance[1, 0, lane] += offset_mm2[1]
+        state.bank.covariance[1, 1, lane] += offset_mm2[2]
 
 
 @kernel
-def _radius_mm(opinion: _Opinion) -> float:
-    return math.sqrt(RADIUS_PER_VARIANCE * opinion.variance_mm2 + RADIUS_PER_DISAGREEMENT * opinion.disagreement_mm2)
+def interact(state: Blend, settling: float, shifting: float, shift_mm2: Vector) -> None:
+    """Mixes the modes, given the probabilities of passing each way, and a shift's covariance times its probability."""
+    bank, was = state.bank, state.shifted
+    state.shifted = shifting + (1 - shifting) * was * (1 - settling)
+    to_steady, to_shifted = was * settling / (1 - was + was * settling), shifting * (1 - was) / state.shifted
+    for k in range(3):
+        state.entered_mm2[k] += shift_mm2[k]
+    apart, mean, covariance = bank.spread, bank.means, bank.covariance
+    for i in range(2 * TERMS):
+        for m in range(MEMBERS):
+            apart[i, m] = mean[i, MEMBERS + m] - mean[i, m]
+            mean[i, m] += to_steady * apart[i, m]
+            mean[i, MEMBERS + m] -= to_shifted * apart[i, m]
+        for j in range(i + 1):
+            for m in range(MEMBERS):
+                wider, both = covariance[i, j, MEMBERS + m] - covariance[i, j, m], apart[i, m] * apart[j, m]
+                covariance[i, j, m] += to_steady * (wider + (1 - to_steady) * both)
+                covariance[i, j, MEMBERS + m] += to_shifted * ((1 - to_shifted) * both - wider)
+    for m in range(MEMBERS):
+        larger = state.scale[MEMBERS + m] - state.scale[m]
+        state.scale[m] += to_steady * larger
+        state.scale[MEMBERS + m] -= to_shifted * larger
+        covariance[0, 0, MEMBERS + m] += shift_mm2[0] / state.shifted
+        covariance[1, 0, MEMBERS + m] += shift_mm2[1] / state.shifted
+        covariance[1, 1, MEMBERS + m] += shift_mm2[2] / state.shifted
 
 
 @kernel
-def _conclude(state: Record, bank: Record, shifted: float) -> tuple[float, float]:
-    best, total = -math.inf, 0.0
-    for member in range(MEMBERS):
-        state.weight[member] = state.log_prior[member] + state.evidence[member] + state.lasting_evidence[member]
-        best = max(best, state.weight[member])
-    for member in range(MEMBERS):
-        state.weight[member] = math.exp(state.weight[member] - best) / bank.depth_mm2[member]
-        total += state.weight[member]
-    for member in range(MEMBERS):
-        state.weight[member] /= total
-    members, twins = _opinion(state, bank, False), _opinion(state, bank, True)
-    apart_mm = twins.depth_mm - members.depth_mm
-    refuted = state.log_odds < LOG_ODDS_ANY_TIME - 1
-    state.spent = refuted or twins.variance_mm2 - members.variance_mm2 + apart_mm**2 < SPENT_MM2
-    radius_mm = _radius_mm(members) + min(2 * shifted, 1.0) * (_radius_mm(twins) - _radius_mm(members))
-    underdog = min(shifted, 1 - shifted)
-    radius_mm += RADIUS_PER_SHIFT * min(underdog / CREDIBLE_SHIFT, 1.0) * (1 - underdog) * abs(apart_mm)
-    return members.depth_mm + shifted * apart_mm, radius_mm
+def credit(state: Blend, parameters: MotionParameters, share: float, step_s: float) -> None:
+    """Judges the members, the modes and the residual's size by the last innovation, which counts for `share`."""
+    bank, lead, misfit = state.bank, 0.0, 0.0
+    for m in range(MEMBERS):
+        lead += state.weight[m] * (bank.log_likelihood[MEMBERS + m] - bank.log_likelihood[m])
+    odds = state.shifted / (1 - state.shifted) * math.exp(min(parameters.shift_evidence * share * lead, 20.0))
+    state.shifted = shifted = min(odds / (1 + odds), 1 - 1e-9)
+    faded = -math.expm1(-share * parameters.independent_s / parameters.memory_s)
+    for m in range(MEMBERS):
+        gained = share * ((1 - shifted) * bank.log_likelihood[m] + shifted * bank.log_likelihood[MEMBERS + m])
+        state.evidence[m] += gained - faded * state.evidence[m]
+        state.log_prior[m] += parameters.lasting_share * gained
+        misfit += state.weight[m] * ((1 - shifted) * bank.misfit[m] + shifted * bank.misfit[MEMBERS + m])
+    state.surprise -= math.expm1(-step_s / parameters.activity_s) * (misfit - state.surprise)
+    state.views += share
+    rate = share * (parameters.scale_rate + 1 / (state.views + _FIRST_FRAMES) ** 2)
+    for lane in range(LANES):
+        scale = state.scale[lane] * (1 + rate * (bank.misfit[lane] - 1))
+        state.scale[lane] = min(max(scale, state.least_scale), _SCALE_RANGE[1])
+
+
+@kernel
+def weigh(state: Blend) -> None:
+    for m in range(MEMBERS):
+        state.weight[m] = state.log_prior[m] + state.evidence[m]
+    filter_bank.normalise(state.weight)
+    for m in range(MEMBERS):
+        state.bank.weight[m] = (1 - state.shifted) * state.weight[m]
+        state.bank.weight[MEMBERS + m] = state.shifted * state.weight[m]
+    filter_bank.collapse(state.bank)

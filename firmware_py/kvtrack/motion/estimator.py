@@ -1,55 +1,59 @@
-"""Sightings in, 3D estimates out. `step` locates the target; here are the learning arc, the faults and the options."""
+"""Measurements in, one belief out. `step` does the arithmetic; here are the faults, the couch and the options."""
 
 import math
 from dataclasses import replace
-from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-from kvtrack.belief import Belief
-from kvtrack.frame import Exposure, Sightings
-from kvtrack.geometry import Floats, Vector, View
-from kvtrack.kernel_state import handle, zeroed
-from kvtrack.motion import blend, step
-from kvtrack.motion.arc import Arc
-from kvtrack.motion.layout import QUORUM, first_layout, has_leverage
+from kvtrack.belief import RESOLVED_MM, SIGMAS_95, Belief, Expected
+from kvtrack.couch_follower import CouchMove
+from kvtrack.frame import Breathing, Exposure, Sightings, Tick
+from kvtrack.geometry import Floats, Vector, View, rotation_matrix
+from kvtrack.kernel_state import many
+from kvtrack.leverage import has_leverage
+from kvtrack.motion import couch_moves, step, target
+from kvtrack.motion.couch_check import CouchCheck
+from kvtrack.motion.layout import state as layout
+from kvtrack.motion.methods import DepthMethod, depth_method
+from kvtrack.motion.parameters import FITTED, MotionParameters
 from kvtrack.motion.prediction import Predictor
-from kvtrack.motion.ray import Ray
-from kvtrack.motion.scores import LEAST_CORRELATION
-from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MotionSettings
+from kvtrack.motion.ray import Ray, point_on
+from kvtrack.motion.settings import MotionSettings
+from kvtrack.motion.sparse_watch import SparseWatch
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 from kvtrack.safety.faults import NO_FAULT, Fault
 
-if TYPE_CHECKING:
-    from kvtrack.motion.published.window import PublishedMethod
-
-LEARNING_ARC_DEG = 45.0
-KNOWN_CENTROID_MM2 = 1.0
-ACROSS_95 = 6.0
-"""The 95th percentile of χ² with two degrees of freedom."""
-ONE_SIDED = 0.45
-"""How much of blend's radius is needed beyond a position that is far from its own; calibrated."""
-UNKNOWN_DEPTH_MM = 20.0
-
-_PUBLISHED = {
-    "g-pdf": ("g_pdf", "GaussianPdf"),
-    "kalman": ("kalman", "PhaseKalman"),
-    "idc": ("idc", "InterdimensionalCorrelation"),
-    "a-pdf": ("a_pdf", "ArbitraryPdf"),
-}
+VIEWS_DISAGREE_S = 1.0
+"""The fault stands this long after an MV frame. A hold stops those, so it must clear without them."""
+LONG_AFTER_S = 5.0
+"""By then a forecast no longer leans on the phase of the last breath."""
+_ZERO = (0.0, 0.0, 0.0)
 
 
-def published_method(settings: MotionSettings) -> "PublishedMethod | None":
-    if settings.method == "blend":
-        return None
-    module, name = _PUBLISHED[settings.method]
-    method: type[PublishedMethod] = getattr(import_module(f"kvtrack.motion.published.{module}"), name)
-    return method(settings.window_frames or PUBLISHED_WINDOW_FRAMES[settings.method])
+class Estimator(Protocol):
+    """What `Pipeline` asks of one. Times are on the fraction's clock."""
+
+    def predict(self, time_s: float) -> Expected:
+        """What a frame taken then should show."""
+
+    def update(self, measurement: Sightings | Breathing | Tick, time_s: float) -> Belief:
+        """The belief at the measurement's time. Sightings with a fault are not learned from."""
+
+    def refit(self) -> None:
+        """Work that can wait until the result has been sent."""
+
+    def move_couch(self, move: CouchMove) -> Belief:
+        """Moves all that was learned with the patient."""
+
+    def exclude(self, marker: int) -> None: ...
+
+    def warm_up(self) -> None:
+        """Compiles every kernel, and leaves no state."""
 
 
 class MotionEstimator:
-    """`blend` always runs. A published method, if chosen, gives the position, and `blend` says how far off that is."""
+    """`blend` always runs. Another method, if there is one, gives the position, and `blend` says how far off it is."""
 
     def __init__(
         self,
@@ -57,134 +61,233 @@ class MotionEstimator:
         marker_count: int,
         settings: MotionSettings,
         patient_position: PatientPosition = "HFS",
+        method: DepthMethod | None = None,
+        parameters: MotionParameters = FITTED,
     ) -> None:
         self._settings, self._planned_mm, self._marker_count = settings, planned_mm, marker_count
-        self._state = state = zeroed(step.TRACK)
-        self._handle, self._precision = handle(state), np.zeros((2 * marker_count, 2 * marker_count))
+        self._track = many(step.Track, 1)
+        self._state = state = self._track[0]
         _, superior, anterior = PATIENT_SIGNS[patient_position]
-        state.blend, state.layout = blend.first_blend(superior * anterior), first_layout(planned_mm, marker_count)
-        state.depth95_mm, state.fitted_s = UNKNOWN_DEPTH_MM, -math.inf
-        state.markers.active[:marker_count] = 1.0
-        self._ray = state.ray
+        self._ap_per_si, self._parameters = superior * anterior, parameters
+        target.start(state.target, parameters, self._ap_per_si)
+        state.forecast_s, state.layout.couch[:], state.layout.active[:marker_count] = math.nan, np.eye(3), 1.0
+        self._start_layout()
         self._count_active()
-        self._published = published_method(settings)
+        self._places = np.zeros((marker_count, 3)), np.zeros((3 * marker_count, 3 * marker_count))
+        self._no_sigma = np.zeros(marker_count)
+        self._turn_plan(0.0)
+        self._method, self._aside_mm = method or depth_method(settings), _ZERO
         self._predictor = Predictor(settings.predict_ms / 1000) if settings.predict_ms else None
-        self._arc = Arc(LEARNING_ARC_DEG)
-        self._last = Belief(arc_needed_deg=LEARNING_ARC_DEG)
+        self._sparse = SparseWatch(self._track)
+        self._couch_check: CouchCheck | None = None
+        self._belief = Belief()
         self._left_out: tuple[int, ...] = ()
-        self._refit_due = False
+        self._resolved = self._verified = self._refit_due = False
+        self._confirmed = True
+        self._imaged_s = self._views_disagree_s = -math.inf
 
-    def update(self, sightings: Sightings) -> Belief:
-        if self._refit_due:
-            self.refit()
+    def predict(self, time_s: float) -> Expected:
+        self.refit()
+        position_mm = step.expect(self._track, time_s, *self._places)
+        return Expected(position_mm, self._covariance, *self._places, *self._turned_plan, self._verified)
+
+    def update(self, measurement: Sightings | Breathing | Tick, time_s: float) -> Belief:
+        self.refit()
+        if isinstance(measurement, Sightings):
+            belief = self._see(measurement, time_s)
+        else:
+            if isinstance(measurement, Breathing):
+                step.breathe(self._track, time_s, measurement.value)
+            belief = self._forecast(time_s)
+        if faults := self._standing_faults(time_s):
+            return replace(belief, faults=belief.faults | faults)
+        return belief
+
+    def _see(self, sightings: Sightings, time_s: float) -> Belief:
+        exposure, portal = sightings.exposure, sightings.exposure.source == "mv"
+        if sightings.breathing is not None:
+            step.breathe(self._track, time_s, sightings.breathing)
+        if sightings.afresh:
+            self._start_layout()
         if sightings.faults:
-            return self._last
-        time_s, view, learning = sightings.exposure.time_s, sightings.exposure.view, self._arc.needed_deg > 0
-        least_score = LEAST_CORRELATION if sightings.panel is None else -math.inf
-        outcome, position_mm, depth95_mm, across_mm2, rotation_deg, seen, jump_mm = step.locate(
-            self._handle, self._precision, sightings.uv_mm, sightings.scores, least_score, time_s, view[:], learning
+            return self._forecast(time_s) if portal else self._belief
+        if self._couch_check and not self._couch_check.announced:
+            self._begin_couch_check(self._couch_check, time_s)
+        sigma_mm = self._no_sigma if sightings.sigma_mm is None else sightings.sigma_mm
+        outcome = step.locate(
+            self._track, int(portal), time_s, exposure.view[:], sightings.uv_mm, sightings.scores, sigma_mm
         )
+        if portal and self._state.views_misfit > step.VIEWS_LIMIT:
+            self._views_disagree_s = time_s
+        if outcome == step.UNUSED:
+            return self._forecast(time_s)
         if outcome != step.LOCATED:
-            return self._refuse(outcome, position_mm, depth95_mm)
-        self._refit_due = True
-        faults = self._learn_arc(view, seen, across_mm2) if learning else NO_FAULT
-        if self._published:
-            blended_mm, position_mm = position_mm, self._published.locate(self.ray(sightings.exposure))
-            depth95_mm = _widened_mm(depth95_mm, math.dist(position_mm, blended_mm))
-        predicted_mm = None
-        if self._predictor:
-            if jump_mm:
-                self._predictor.break_off()
-            predicted_mm = self._predictor.predict(time_s, position_mm)
-        error95_mm, needed_deg = math.sqrt(depth95_mm * depth95_mm + ACROSS_95 * across_mm2), self._arc.needed_deg
-        resolved_deg = None if math.isnan(rotation_deg[0]) else rotation_deg
-        self._last = Belief(
-            position_mm, error95_mm, resolved_deg, predicted_mm, needed_deg, not needed_deg, NO_FAULT, self._left_out
+            return self._refuse(outcome, exposure)
+        self._refit_due, self._imaged_s = True, max(time_s, self._imaged_s)
+        if not portal:
+            self._confirmed = sightings.confirmed
+            self._follow_method(exposure._replace(time_s=time_s) if self._method else exposure)
+        self._judge_trust(exposure)
+        belief = self._conclude(time_s)
+        if not portal:
+            belief.coast95_mm = self._sparse.see(time_s)
+        return belief
+
+    def _follow_method(self, exposure: Exposure) -> None:
+        if self._method:
+            own_mm, blended_mm = self._method.locate(self.ray(exposure)), self._state.target.position_mm.tolist()
+            self._aside_mm = own_mm[0] - blended_mm[0], own_mm[1] - blended_mm[1], own_mm[2] - blended_mm[2]
+        if self._predictor and self._state.jumps.jump_mm:
+            self._predictor.break_off()
+
+    def _judge_trust(self, exposure: Exposure) -> None:
+        """The baseline is resolved, the layout verified and a couch move confirmed by evidence, and stay so."""
+        check = self._couch_check
+        if check and check.refutes(self.ray(exposure)):
+            self._doubt_baseline(check.size_mm)
+        elif not self._resolved:
+            self._resolved = bool(self._state.target.baseline_mm2 < RESOLVED_MM**2)
+        if check and check.seen_enough and self._resolved:
+            self._couch_check = None
+        if self._resolved and not self._verified:
+            self.refit()
+            self._verified = step.verify(self._track, *self._places)
+
+    def _forecast(self, time_s: float) -> Belief:
+        if self._belief.position_mm is None:
+            return self._belief
+        step.forecast(self._track, time_s)
+        return self._conclude(time_s)
+
+    def _conclude(self, time_s: float) -> Belief:
+        position_mm, error95_mm, sigmas, rotation_deg, baseline_mm2, swing_mm2 = step.summarise(
+            self._track, self._aside_mm
         )
-        return self._last if faults is NO_FAULT else replace(self._last, faults=faults)
+        self._belief = Belief(
+            position_mm,
+            error95_mm,
+            self._rotation(rotation_deg, time_s),
+            self._predictor.predict(time_s, position_mm) if self._predictor else None,
+            (SIGMAS_95 * sigmas[0], SIGMAS_95 * sigmas[1], SIGMAS_95 * sigmas[2]),
+            self._couch_deg,
+            self._resolved and self._verified and self._confirmed,
+            NO_FAULT,
+            self._left_out,
+            max(time_s - self._imaged_s, 0.0),
+            self._belief.coast95_mm,
+            baseline_mm2,
+            swing_mm2,
+        )
+        return self._belief
+
+    def _rotation(self, rotation_deg: Vector, time_s: float) -> Vector | None:
+        """Only a kV frame is expected to show every marker, so its rotation stands until the next."""
+        if time_s != self._imaged_s or self._state.layout.beam == step.MV:
+            return self._belief.rotation_deg
+        return None if math.isnan(rotation_deg[0]) else rotation_deg
+
+    def _refuse(self, outcome: int, exposure: Exposure) -> Belief:
+        if outcome == step.TOO_FEW:
+            return replace(self._belief, faults=Fault.TOO_FEW_MARKERS)
+        if outcome == step.LIKELY_STEP:
+            ray = self.ray(exposure)
+            position_mm, error95_mm = point_on(ray, ray.depth_mm), (self._belief.error95_mm or 0.0)
+            shown = replace(
+                self._belief, position_mm=position_mm, predicted_mm=self._belief.predicted_mm and position_mm
+            )
+            return replace(shown, error95_mm=error95_mm + self._state.jumps.jump_mm, faults=Fault.IMPLAUSIBLE_JUMP)
+        if outcome == step.SHAPE_LOST:
+            self._start_layout()
+            self._belief = replace(self._belief, learned=False)
+        off_plan = outcome != step.DOUBTED and self._planned_mm is not None
+        return replace(self._belief, faults=Fault.SPACING_OFF_PLAN if off_plan else Fault.IMPLAUSIBLE_JUMP)
+
+    def _standing_faults(self, time_s: float) -> Fault:
+        faults = self._sparse.faults(time_s)
+        if time_s - self._views_disagree_s < VIEWS_DISAGREE_S:
+            faults |= Fault.VIEWS_DISAGREE
+        if self._couch_check:
+            faults |= Fault.COUCH_MISMATCH if self._couch_check.mismatch else Fault.COUCH_UNCONFIRMED
+        return faults
 
     def ray(self, exposure: Exposure) -> Ray:
         """Of the frame just located. It does not depend on the method."""
-        return Ray(exposure.time_s, exposure.view, *self._ray.tolist())
+        return Ray(exposure.time_s, exposure.view, *self._state.ray.tolist())
+
+    @property
+    def target(self) -> target.Target:
+        """The motion model as it stands, for a smoothing pass."""
+        return self._state.target
 
     def refit(self) -> None:
-        """What can wait until the position has been sent."""
         if self._refit_due:
             self._refit_due = False
-            migrated, left_out_bits = step.learn(self._handle, self._precision)
-            self._left_out = (
-                tuple(k for k in range(self._marker_count) if left_out_bits >> k & 1) if left_out_bits else ()
-            )
+            migrated, left_out = step.learn(self._track)
+            self._left_out = tuple(k for k in range(self._marker_count) if left_out >> k & 1) if left_out else ()
             if migrated >= 0:
                 self.exclude(migrated)
-                self._forget_layout()
-            if self._published:
-                self._published.refit()
-            if self._predictor:
-                self._predictor.refit()
+                self._start_layout()
+            if self._method and self._state.layout.beam == step.KV:
+                self._method.refit()
+        if self._predictor:
+            self._predictor.refit()
 
-    def shift(self, shift_mm: Vector) -> None:
-        """An announced couch move: all that was learned moves with the patient."""
+    def move_couch(self, move: CouchMove) -> Belief:
         self.refit()
-        if self._last.position_mm is None:
-            return
-        self._state.expected_mm += shift_mm
-        self._state.layout.mean_place_mm += shift_mm
-        blend.shift(self._state.blend, shift_mm)
-        for part in (self._published, self._predictor):
+        state, turned_deg = self._state, move.planned_deg - self._couch_deg
+        shift_mm = couch_moves.carry(state, move) if self._belief.position_mm else None
+        self._turn_plan(move.planned_deg)
+        state.forecast_s = math.nan
+        if shift_mm is None:  # nothing has been seen that the move could make wrong
+            return self._belief
+        if turned_deg:
+            couch_moves.turn_habit(state.target, turned_deg, self._parameters, self._ap_per_si)
+        x, y, z = shift_mm.tolist()
+        for part in (self._method, self._predictor):
             if part:
-                part.shift(shift_mm)
-        predicted_mm = self._last.predicted_mm and _moved(self._last.predicted_mm, shift_mm)
-        self._last = replace(
-            self._last, position_mm=_moved(self._last.position_mm, shift_mm), predicted_mm=predicted_mm
-        )
+                part.shift((x, y, z))
+        self._couch_check = self._couch_check or CouchCheck()
+        self._couch_check.add(shift_mm, move.typed)
+        return replace(self._forecast(state.target.frame_s), faults=self._standing_faults(state.target.frame_s))
+
+    def _begin_couch_check(self, check: CouchCheck, time_s: float) -> None:
+        step.forecast(self._track, time_s + LONG_AFTER_S)
+        check.announced = self._state.target.position_mm.copy(), self._covariance.copy()
+        if check.typed_mm:
+            self._doubt_baseline(check.typed_mm)
+
+    def _doubt_baseline(self, move_mm: float) -> None:
+        couch_moves.doubt(self._state.target, 2 * move_mm)  # as far out as a move typed with the wrong sign
+        self._state.forecast_s, self._resolved = math.nan, False
 
     def exclude(self, marker: int) -> None:
         self.refit()
-        self._state.markers.active[marker] = 0.0
+        self._state.layout.active[marker] = 0.0
         self._count_active()
 
     def warm_up(self) -> None:
-        """Compiles every kernel, on a spare estimator."""
         planned_mm, view = 20 * np.eye(4, 3), View(0.0, 1000.0, 1000.0)
         spare = MotionEstimator(planned_mm, 4, self._settings)
-        spare.update(Sightings(Exposure(0.0, view), planned_mm[:, :2].copy(), np.ones(4)))
-        spare.refit()
+        for time_s in (0.0, 1.0):
+            spare.predict(time_s)
+            spare.update(Sightings(Exposure(time_s, view), planned_mm[:, :2].copy(), np.ones(4), breathing=0.0), time_s)
+        step.verify(spare._track, *spare._places)
+        step.has_signal(spare._track, 0.0)
+        point_on(spare.ray(Exposure(0.0, view)), 0.0)
+        spare.move_couch(CouchMove(_ZERO, _ZERO, (0.0, 0.0, 10.0), 10.0, True))
+        spare._doubt_baseline(1.0)
+
+    def _start_layout(self) -> None:
+        layout.start(self._state.layout, self._planned_mm, self._marker_count)
+        self._verified = False
 
     def _count_active(self) -> None:
-        markers = self._state.markers
-        active = np.flatnonzero(markers.active)
-        markers.active_count = self._active_count = len(active)
-        markers.resolve_rotation = self._planned_mm is not None and has_leverage(self._planned_mm[active])
+        state = self._state.layout
+        active = np.flatnonzero(state.active)
+        state.active_count = len(active)
+        state.resolves_rotation = self._planned_mm is not None and has_leverage(self._planned_mm[active])
 
-    def _forget_layout(self) -> None:
-        self._state.layout = first_layout(self._planned_mm, self._marker_count)
-
-    def _learn_arc(self, view: View, seen: int, across_mm2: float) -> Fault:
-        if seen < min(QUORUM, self._active_count):
-            return Fault.TOO_FEW_MARKERS
-        if across_mm2 < KNOWN_CENTROID_MM2:
-            self._arc.add(view.angle_deg)
-        return NO_FAULT
-
-    def _refuse(self, outcome: int, position_mm: Vector, radius_mm: float) -> Belief:
-        if outcome == step.TOO_FEW:
-            return replace(self._last, faults=Fault.TOO_FEW_MARKERS)
-        if outcome == step.LIKELY_STEP:
-            shown = replace(self._last, position_mm=position_mm, predicted_mm=position_mm if self._predictor else None)
-            return replace(shown, error95_mm=radius_mm, faults=Fault.IMPLAUSIBLE_JUMP)
-        if outcome == step.SHAPE_LOST:
-            self._forget_layout()
-            self._state.disagreement, self._arc = 0.0, Arc(LEARNING_ARC_DEG)
-            self._last = replace(self._last, arc_needed_deg=LEARNING_ARC_DEG, learned=False)
-        off_plan = outcome != step.DOUBTED and self._planned_mm is not None
-        return replace(self._last, faults=Fault.SPACING_OFF_PLAN if off_plan else Fault.IMPLAUSIBLE_JUMP)
-
-
-def _moved(position_mm: Vector, shift_mm: Vector) -> Vector:
-    return position_mm[0] + shift_mm[0], position_mm[1] + shift_mm[1], position_mm[2] + shift_mm[2]
-
-
-def _widened_mm(radius_mm: float, aside_mm: float) -> float:
-    """The 95% radius about a point `aside_mm` from the middle of a distribution whose own is `radius_mm`."""
-    return max(math.hypot(radius_mm, aside_mm), ONE_SIDED * radius_mm + aside_mm)
+    def _turn_plan(self, couch_deg: float) -> None:
+        self._couch_deg, self._covariance = couch_deg, self._state.target.covariance_mm2
+        self._state.layout.couch[:] = turn = rotation_matrix((0.0, 0.0, couch_deg))
+        self._turned_plan = (self._places[0] if self._planned_mm is None else self._planned_mm) @ turn.T, turn

@@ -1,162 +1,188 @@
 """Small Kalman filters that run side by side, one in each lane of the innermost loops, which vectorise.
 
-Each holds the horizontal position as a sum of terms,  (LR, AP) = Σ_k φ_k w_k,  where φ_k is a known signal and the
-2-vector w_k is an Ornstein-Uhlenbeck process. The filters differ only in the covariances of those processes.
-Only the lower triangle of each state covariance is kept.
+Every state is an Ornstein-Uhlenbeck process, so a step of Δt is
 
-A frame's position needs only `foresee` and `depth_given`, which read the covariances once. `advance`, `look_along` and
-`observe` are the full filter, and run after the send.
+    x ← a ∘ x      P ← a aᵀ ∘ P + (1 − a aᵀ) ∘ Σ      with a = exp(−Δt / lifetime)
+
+and the lanes differ only in Σ. Their weighted mixture is collapsed to one Gaussian, which all forecasts are made from.
 """
 
 import math
+from typing import Annotated
 
+from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Record, record_type
+from kvtrack.kernel_state import KernelState
 
-TERMS, MEMBERS = 8, 16
-STATES, LANES = 2 * TERMS, 2 * MEMBERS  # each member has a twin, MEMBERS lanes further on
-
-BANK = record_type(
-    belief=(STATES, LANES),
-    covariance=(STATES, STATES, LANES),
-    stationary=(TERMS, 3, LANES),  # each term's LR variance, covariance and AP variance
-    spread=(STATES, LANES),  # P h
-    value=(LANES,),  # h x
-    variance=(LANES,),  # h P h
-    scale=(LANES,),  # the learned size of the residual
-    gain=(LANES,),
-    signals=(TERMS,),
-    lifetime_s=(TERMS,),
-    scaled_share=(TERMS,),  # how far each term's noise follows `scale`
-    restless=(TERMS,),  # 1 where it also follows the moment's unrest
-    scratch=(STATES,),
-    kept=(TERMS,),  # a, over the step foreseen
-    renewed=(TERMS, LANES),  # and the share of Σ added
-    across_mm=(LANES,),  # the position foreseen, in beam axes
-    depth_mm=(LANES,),
-    across_mm2=(LANES,),  # its covariance
-    both_mm2=(LANES,),
-    depth_mm2=(LANES,),
-)
+LANES = 32
 
 
-@kernel
-def foresee(bank: Record, step_s: float, unrest: float, along: tuple[float, float]) -> None:
-    """Fills in the position that each filter expects after the step, and its covariance, seen from `along`."""
-    # These hold LR and AP until they are turned.
-    x, z, xx, xz, zz = bank.across_mm, bank.depth_mm, bank.across_mm2, bank.both_mm2, bank.depth_mm2
-    for lane in range(LANES):
-        x[lane] = z[lane] = xx[lane] = xz[lane] = zz[lane] = 0.0
-    for term in range(TERMS):
-        bank.kept[term] = kept = math.exp(-step_s / bank.lifetime_s[term])
-        lr, ap, signal, share = 2 * term, 2 * term + 1, bank.signals[term], bank.scaled_share[term]
-        weight, renewed = signal * kept, (1 - kept**2) * (unrest if bank.restless[term] else 1.0)
-        for lane in range(LANES):
-            bank.renewed[term, lane] = renewed * (1 - share + share * bank.scale[lane])
-            x[lane] += weight * bank.belief[lr, lane]
-            z[lane] += weight * bank.belief[ap, lane]
-        for lane in range(LANES):
-            new = signal**2 * bank.renewed[term, lane]
-            xx[lane] += weight**2 * bank.covariance[lr, lr, lane] + new * bank.stationary[term, 0, lane]
-            xz[lane] += weight**2 * bank.covariance[ap, lr, lane] + new * bank.stationary[term, 1, lane]
-            zz[lane] += weight**2 * bank.covariance[ap, ap, lane] + new * bank.stationary[term, 2, lane]
-        for other in range(term):
-            both, other_lr, other_ap = weight * bank.signals[other] * bank.kept[other], 2 * other, 2 * other + 1
-            for lane in range(LANES):
-                xx[lane] += 2 * both * bank.covariance[lr, other_lr, lane]
-                xz[lane] += both * (bank.covariance[lr, other_ap, lane] + bank.covariance[ap, other_lr, lane])
-                zz[lane] += 2 * both * bank.covariance[ap, other_ap, lane]
-    sin, cos = along
-    for lane in range(LANES):
-        x[lane], z[lane] = cos * x[lane] - sin * z[lane], sin * x[lane] + cos * z[lane]
-        depth_mm2 = sin * sin * xx[lane] + 2 * sin * cos * xz[lane] + cos * cos * zz[lane]
-        xz[lane] = sin * cos * (xx[lane] - zz[lane]) + (cos * cos - sin * sin) * xz[lane]
-        xx[lane], zz[lane] = xx[lane] + zz[lane] - depth_mm2, depth_mm2
+class Bank(KernelState):
+    """A subclass says how many `states` each filter has."""
+
+    lifetime_s: Annotated[Floats, "states"]
+    stationary: Annotated[Floats, "states", 2, LANES]
+    """Σ: each state's variance, and its covariance with the state before it."""
+    activity: Annotated[Floats, "states", LANES]
+    """The factor on Σ for the time being."""
+    means: Annotated[Floats, "states", LANES]
+    covariance: Annotated[Floats, "states", "states", LANES]
+    """Only the lower triangle is kept."""
+    weight: Annotated[Floats, LANES]
+
+    row: Annotated[Floats, "states"]
+    """h, of the measurement in hand."""
+    spread: Annotated[Floats, "states", LANES]
+    """P h"""
+    innovation: Annotated[Floats, LANES]
+    variance: Annotated[Floats, LANES]
+    downdate: Annotated[Floats, LANES]
+    log_likelihood: Annotated[Floats, LANES]
+    misfit: Annotated[Floats, LANES]
+    """The innovation's square over its variance, with the tails cut down; 1 on average if the filter is right."""
+
+    kept: Annotated[Floats, "states"]
+    """a, for the step in hand."""
+    mixture_mean: Annotated[Floats, "states"]
+    mixture_covariance: Annotated[Floats, "states", "states"]
+    mixture_stationary: Annotated[Floats, "states", 2]
 
 
 @kernel
-def depth_given(bank: Record, across_mm: float, noise_mm2: float, depth_mm: float, depth_noise_mm2: float) -> None:
-    """Corrects the depth foreseen, and its variance, by a measurement across the beam and one along it."""
-    for lane in range(LANES):
-        gain = bank.both_mm2[lane] / (bank.across_mm2[lane] + noise_mm2)
-        value = bank.depth_mm[lane] + gain * (across_mm - bank.across_mm[lane])
-        variance = bank.depth_mm2[lane] - gain * bank.both_mm2[lane]
-        gain = variance / (variance + depth_noise_mm2)
-        bank.depth_mm[lane], bank.depth_mm2[lane] = value + gain * (depth_mm - value), (1 - gain) * variance
+def set_step(bank: Bank, step_s: float) -> None:
+    for i in range(len(bank.kept)):
+        bank.kept[i] = math.exp(-step_s / bank.lifetime_s[i])
 
 
 @kernel
-def advance(bank: Record) -> None:
-    """Takes the step foreseen:  x ← a x  and  P ← a P aᵀ + (1 − a²) Σ,  with a = exp(−step / lifetime)."""
-    for i in range(STATES):
-        own = bank.kept[i // 2]
+def expect(bank: Bank, row: Floats) -> float:
+    """The mixture's h x after the step."""
+    total = 0.0
+    for i in range(len(bank.kept)):
+        total += row[i] * bank.kept[i] * bank.mixture_mean[i]
+    return total
+
+
+@kernel
+def covary(bank: Bank, row: Floats, other: Floats) -> float:
+    """The mixture's covariance of two such sums after the step."""
+    total, kept = 0.0, bank.kept
+    for i in range(len(kept)):
+        inner = 0.0
+        for j in range(len(kept)):
+            inner += bank.mixture_covariance[i, j] * kept[j] * other[j]
+        total += row[i] * (kept[i] * inner + (1 - kept[i] ** 2) * bank.mixture_stationary[i, 0] * other[i])
+        if i:
+            both = row[i] * other[i - 1] + row[i - 1] * other[i]
+            total += (1 - kept[i] * kept[i - 1]) * bank.mixture_stationary[i, 1] * both
+    return total
+
+
+@kernel
+def advance(bank: Bank) -> None:
+    """Takes the step in every filter."""
+    for i in range(len(bank.kept)):
+        own = bank.kept[i]
         for lane in range(LANES):
-            bank.belief[i, lane] *= own
+            bank.means[i, lane] *= own
         for j in range(i + 1):
-            both = own * bank.kept[j // 2]
-            for lane in range(LANES):
-                bank.covariance[i, j, lane] *= both
-    for term in range(TERMS):
-        lr, ap = 2 * term, 2 * term + 1
-        for lane in range(LANES):
-            amount = bank.renewed[term, lane]
-            bank.covariance[lr, lr, lane] += amount * bank.stationary[term, 0, lane]
-            bank.covariance[ap, lr, lane] += amount * bank.stationary[term, 1, lane]
-            bank.covariance[ap, ap, lane] += amount * bank.stationary[term, 2, lane]
+            both = own * bank.kept[j]
+            if i - j < 2:
+                for lane in range(LANES):
+                    renewed = (1 - both) * bank.activity[i, lane] * bank.stationary[i, i - j, lane]
+                    bank.covariance[i, j, lane] = both * bank.covariance[i, j, lane] + renewed
+            elif both < 1:
+                for lane in range(LANES):
+                    bank.covariance[i, j, lane] *= both
 
 
 @kernel
-def look_along(bank: Record, direction: tuple[float, float]) -> None:
-    """Fills in each filter's `value` and `variance` of the position along an (LR, AP) direction."""
-    weights = bank.scratch
-    for term in range(TERMS):
-        weights[2 * term], weights[2 * term + 1] = bank.signals[term] * direction[0], bank.signals[term] * direction[1]
+def observe(bank: Bank, measured: float, noise: float, tail_degrees: float, clutter: float) -> None:
+    """The Kalman update for a measurement of h x, and each filter's Student likelihood.
+
+    `clutter` is the density of wrong measurements. Each filter learns as far as it believes that this is none.
+    """
+    _project(bank, measured, noise)
     for lane in range(LANES):
-        bank.value[lane] = bank.variance[lane] = 0.0
-    for i in range(STATES):
+        variance, innovation = bank.variance[lane], bank.innovation[lane]
+        squared = innovation * innovation / variance
+        bank.log_likelihood[lane] = log_student(squared, variance, tail_degrees)
+        believed = 1.0
+        if clutter:
+            likelihood = math.exp(bank.log_likelihood[lane])
+            believed, bank.log_likelihood[lane] = likelihood / (likelihood + clutter), math.log(likelihood + clutter)
+        bank.misfit[lane] = 1 + believed * ((tail_degrees + 1) * squared / (tail_degrees + squared) - 1)
+        bank.innovation[lane] = believed * innovation / variance
+        bank.downdate[lane] = believed * (1 - (1 - believed) * squared) / variance
+    for i in range(len(bank.kept)):
+        for lane in range(LANES):
+            bank.means[i, lane] += bank.spread[i, lane] * bank.innovation[lane]
+            bank.variance[lane] = bank.spread[i, lane] * bank.downdate[lane]
+        for j in range(i + 1):
+            for lane in range(LANES):
+                bank.covariance[i, j, lane] -= bank.variance[lane] * bank.spread[j, lane]
+
+
+@kernel
+def log_student(squared: float, variance: float, degrees: float) -> float:
+    """The log density of an innovation whose square is `squared` variances, scaled as a normal one's is."""
+    return -0.5 * (math.log(2 * math.pi * variance) + (degrees + 1) * math.log(1 + squared / degrees))
+
+
+@kernel
+def _project(bank: Bank, measured: float, noise: float) -> None:
+    for lane in range(LANES):
+        bank.innovation[lane], bank.variance[lane] = measured, noise
+    for i in range(len(bank.kept)):
         for lane in range(LANES):
             bank.spread[i, lane] = 0.0
-        for j in range(STATES):
-            row, column, weight = max(i, j), min(i, j), weights[j]
+        for j in range(len(bank.kept)):
+            row, column, slope = max(i, j), min(i, j), bank.row[j]
             for lane in range(LANES):
-                bank.spread[i, lane] += weight * bank.covariance[row, column, lane]
-        weight = weights[i]
+                bank.spread[i, lane] += slope * bank.covariance[row, column, lane]
+        slope = bank.row[i]
         for lane in range(LANES):
-            bank.value[lane] += weight * bank.belief[i, lane]
-            bank.variance[lane] += weight * bank.spread[i, lane]
+            bank.innovation[lane] -= slope * bank.means[i, lane]
+            bank.variance[lane] += slope * bank.spread[i, lane]
 
 
 @kernel
-def observe(bank: Record, measured_mm: float, noise_mm2: float) -> None:
-    """The Kalman update for a measurement along the direction last looked along."""
-    for i in range(STATES):
+def normalise(weight: Floats) -> None:
+    """From log weights to weights that sum to 1."""
+    best, total = -math.inf, 0.0
+    for k in range(len(weight)):
+        best = max(best, weight[k])
+    for k in range(len(weight)):
+        weight[k] = math.exp(weight[k] - best)
+        total += weight[k]
+    for k in range(len(weight)):
+        weight[k] /= total
+
+
+@kernel
+def collapse(bank: Bank) -> None:
+    """The mixture's mean and covariance, in which the filters' disagreement counts as doubt. Leaves a step of zero."""
+    for i in range(len(bank.kept)):
+        mean = own = both = 0.0
         for lane in range(LANES):
-            bank.gain[lane] = bank.spread[i, lane] / (bank.variance[lane] + noise_mm2)
-            bank.belief[i, lane] += bank.gain[lane] * (measured_mm - bank.value[lane])
+            mean += bank.weight[lane] * bank.means[i, lane]
+            own += bank.weight[lane] * bank.activity[i, lane] * bank.stationary[i, 0, lane]
+            both += bank.weight[lane] * bank.activity[i, lane] * bank.stationary[i, 1, lane]
+        bank.mixture_mean[i], bank.mixture_stationary[i, 0], bank.mixture_stationary[i, 1] = mean, own, both
+        for lane in range(LANES):
+            bank.spread[i, lane] = bank.means[i, lane] - mean
         for j in range(i + 1):
+            total = 0.0
             for lane in range(LANES):
-                bank.covariance[i, j, lane] -= bank.gain[lane] * bank.spread[j, lane]
+                total += bank.weight[lane] * (bank.covariance[i, j, lane] + bank.spread[i, lane] * bank.spread[j, lane])
+            bank.mixture_covariance[i, j] = bank.mixture_covariance[j, i] = total
+        bank.kept[i] = 1.0
 
 
-@kernel
-def fork(bank: Record, from_twins: bool) -> None:
-    """Makes each member and its twin the same, as the one or the other."""
-    source, target = (MEMBERS, 0) if from_twins else (0, MEMBERS)
-    for member in range(MEMBERS):
-        bank.scale[target + member] = bank.scale[source + member]
-    for i in range(STATES):
-        for member in range(MEMBERS):
-            bank.belief[i, target + member] = bank.belief[i, source + member]
-        for j in range(i + 1):
-            for member in range(MEMBERS):
-                bank.covariance[i, j, target + member] = bank.covariance[i, j, source + member]
-
-
-@kernel
-def unsettle_twins(bank: Record, direction: tuple[float, float], variance_mm2: float) -> None:
-    """Adds doubt along an (LR, AP) direction to the twins' first term, the offset."""
-    lr, ap = direction
-    for lane in range(MEMBERS, LANES):
-        bank.covariance[0, 0, lane] += variance_mm2 * lr * lr
-        bank.covariance[1, 0, lane] += variance_mm2 * lr * ap
-        bank.covariance[1, 1, lane] += variance_mm2 * ap * ap
+def start(bank: Bank) -> None:
+    """Gives every state its stationary covariance."""
+    for i in range(len(bank.kept)):
+        bank.covariance[i, i] = bank.stationary[i, 0]
+        if i:
+            bank.covariance[i, i - 1] = bank.stationary[i, 1]
+    bank.activity[:], bank.weight[:] = 1.0, 1 / LANES

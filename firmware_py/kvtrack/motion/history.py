@@ -1,23 +1,26 @@
-"""The last few seconds of the target's path, which can be read at any moment, whatever the frame rate."""
+"""The last few seconds of a path, which can be read at any moment, whatever the rate of its samples."""
 
-from kvtrack.geometry import Vector
+from typing import Annotated
+
+from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Record, record_type
+from kvtrack.kernel_state import KernelState
 
 LENGTH = 256
 """Over 8 s at 30 frames a second."""
 GAP_S = 1.5
 
-HISTORY = record_type(
-    count=int,
-    unbroken_from=int,  # the first entry since the last gap
-    time_s=(LENGTH,),
-    position_mm=(LENGTH, 3),
-)
+
+class History(KernelState):
+    count: int
+    unbroken_from: int
+    """The first entry since the last gap."""
+    time_s: Annotated[Floats, LENGTH]
+    position_mm: Annotated[Floats, LENGTH, 3]
 
 
 @kernel
-def append(history: Record, time_s: float, position_mm: Vector) -> None:
+def append(history: History, time_s: float, position_mm: Vector) -> None:
     if history.count and time_s - history.time_s[(history.count - 1) % LENGTH] > GAP_S:
         history.unbroken_from = history.count
     history.unbroken_from = max(history.unbroken_from, history.count + 1 - LENGTH)
@@ -29,7 +32,7 @@ def append(history: Record, time_s: float, position_mm: Vector) -> None:
 
 
 @kernel
-def position_at(history: Record, time_s: float) -> Vector:
+def position_at(history: History, time_s: float) -> Vector:
     """Interpolated linearly. Before the last gap ended, it is the first position after that gap."""
     low, high = history.unbroken_from, history.count - 1
     while high - low > 1:

@@ -1,130 +1,73 @@
-"""Tells a real jump of the target from a frame in which every marker was matched in the wrong place."""
+"""Tells a real jump of the target from a kV frame in which every marker was matched in the wrong place."""
 
 import math
 from typing import NamedTuple
 
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Record, record_type
-from kvtrack.motion.layout import Fit
+from kvtrack.kernel_state import KernelState
 
 
 class Allowance(NamedTuple):
-    """A step is believed at once if it misses the expected place by less than  floor + min(rate × dt², most)."""
+    """A frame is believed at once if it misses the forecast by less than the floor plus so many standard deviations."""
 
     floor_mm: float
-    rate_mm_per_s2: float
-    most_mm: float
+    sigmas: float
     confirm_s: float
     """Otherwise, how long the new place must persist; never less than one further frame."""
 
 
-STRONG_MATCH = Allowance(floor_mm=3.5, rate_mm_per_s2=40.0, most_mm=15.0, confirm_s=0.0)
-WEAK_MATCH = Allowance(floor_mm=3.0, rate_mm_per_s2=15.0, most_mm=1.5, confirm_s=2.0)
-WEAK_SHARE = 0.65
-"""A match is weak if it scores less than this share of the usual score."""
-SURE_SHARE = 0.85
-"""Three markers that agree and score this share of the usual are believed at once, short of a large jump."""
+STRONG_MATCH = Allowance(floor_mm=3.5, sigmas=2.5, confirm_s=0.0)
+WEAK_MATCH = Allowance(floor_mm=3.0, sigmas=1.0, confirm_s=2.0)
+WEAK_SHARE, SURE_SHARE = 0.65, 0.85
+"""Of the usual score. Three markers that agree and are sure are believed at once, short of a large jump."""
 USUAL_SCORE_FRAMES = 200
-LEAST_JOLT_MM, JOLT_SIGMAS = 0.5, 3.5
-"""A step is sudden if it misses by the first, plus the second times the usual miss."""
-SETTLING_FRAMES, USUAL_MISS_FRAMES = 20, 100
-TOP_SPEED_MM_PER_S = 40.0
+TOP_SPEED_MM_PER_S, MOST_TRAVEL_MM = 40.0, 24.0
 LARGE_JUMP_MM, LONGEST_WAIT_S = 13.0, 0.5
 """The larger a jump, the longer it is doubted."""
 DEEPEST_BREATH_MM = 30.0
 """A larger jump is never shown while in doubt."""
-LONGEST_EXTRAPOLATION_S = 0.6
 
-_NOTED = record_type(exists=bool, time_s=float, angle_deg=float, moved_across_mm=float, moved_si_mm=float)
-JUMP_CHECK = record_type(
-    accepted=_NOTED,
-    suspect=_NOTED,  # the latest of a run of doubted frames that agree with each other
-    doubted_since_s=float,
-    jump_mm=float,  # of that run; once a frame is believed, of the jump that it confirms, usually 0
-    likely_real=bool,  # the frame last doubted is well matched, and either a modest step or a second to agree
-    across_mm_per_s=float,
-    si_mm_per_s=float,
-    usual_score=float,
-    scored=int,
-    jolt_mm=float,  # as jump_mm, but also for a step that was believed at once, yet is sudden for this target
-    usual_miss_mm2=float,
-    misses=int,
-)
+
+class JumpCheck(KernelState):
+    doubting: bool
+    """The next three describe the latest of a run of doubted frames that agree with each other."""
+    time_s: float
+    across_mm: float
+    si_mm: float
+    since_s: float
+    jump_mm: float
+    """Of that run; once a frame is believed, of the jump that it confirms, which is usually 0."""
+    likely_real: bool
+    """The frame last doubted is well matched, and either a modest step or a second to agree."""
+    usual_score: float
+    scored: int
 
 
 @kernel
-def believe(state: Record, fit: Fit, error95_mm: float) -> bool:
-    time_s = fit.ray.time_s
-    if not state.accepted.exists:
-        return _accept(state, fit, math.inf, 0.0)
-    step_s = time_s - state.accepted.time_s
-    miss_mm = _miss_mm(state, fit, step_s)
-    weak = fit.score < WEAK_SHARE * state.usual_score
+def believe(state: JumpCheck, time_s: float, miss: tuple[float, float, float], score: float, agreeing: int) -> bool:
+    """`miss` is the innovation across the beam and along SI, and its standard deviation."""
+    across_mm, si_mm, sigma_mm = miss
+    miss_mm, weak = math.hypot(across_mm, si_mm), score < WEAK_SHARE * state.usual_score
     allowance = WEAK_MATCH if weak else STRONG_MATCH
-    if not (state.suspect.exists and _continues(state.suspect, fit, miss_mm, error95_mm)):
-        travel_mm = min(allowance.rate_mm_per_s2 * step_s * step_s, allowance.most_mm)
-        if miss_mm <= allowance.floor_mm + travel_mm + _revealed_mm(state.accepted, fit, error95_mm):
-            _accept(state, fit, step_s, 0.0)
-            if step_s < LONGEST_EXTRAPOLATION_S:
-                _feel_jolt(state, miss_mm)
-            return True
-        state.doubted_since_s, state.jump_mm = time_s, miss_mm
-    _note(state.suspect, fit)
+    travel_mm = STRONG_MATCH.floor_mm + min(TOP_SPEED_MM_PER_S * (time_s - state.time_s), MOST_TRAVEL_MM)
+    if not (state.doubting and math.hypot(across_mm - state.across_mm, si_mm - state.si_mm) < min(miss_mm, travel_mm)):
+        if miss_mm <= allowance.floor_mm + allowance.sigmas * sigma_mm:
+            return _accept(state, score, 0.0)
+        state.since_s, state.jump_mm = time_s, miss_mm
+    state.doubting, state.time_s, state.across_mm, state.si_mm = True, time_s, across_mm, si_mm
     modest = state.jump_mm < LARGE_JUMP_MM
-    sure = modest and fit.as_planned >= 3 and fit.score >= SURE_SHARE * state.usual_score
+    sure = modest and agreeing >= 3 and score >= SURE_SHARE * state.usual_score
     wait_s = max(allowance.confirm_s, LONGEST_WAIT_S * min(state.jump_mm / LARGE_JUMP_MM, 1.0) ** 4)
-    if sure or time_s - state.doubted_since_s > wait_s:
-        return _accept(state, fit, math.inf, state.jump_mm)
-    seconded = time_s > state.doubted_since_s and state.jump_mm < DEEPEST_BREATH_MM
-    state.likely_real = (modest or seconded) and not weak
+    if sure or time_s - state.since_s > wait_s:
+        return _accept(state, score, state.jump_mm)
+    state.likely_real = not weak and (modest or (time_s > state.since_s and state.jump_mm < DEEPEST_BREATH_MM))
     return False
 
 
 @kernel
-def _miss_mm(state: Record, fit: Fit, step_s: float) -> float:
-    """From where the target would be had it stopped or carried on, whichever is nearer."""
-    stopped_mm = math.hypot(fit.moved_across_mm, fit.moved_si_mm)
-    if step_s > LONGEST_EXTRAPOLATION_S:
-        return stopped_mm
-    across_mm = fit.moved_across_mm - state.across_mm_per_s * step_s
-    return min(stopped_mm, math.hypot(across_mm, fit.moved_si_mm - state.si_mm_per_s * step_s))
-
-
-@kernel
-def _feel_jolt(state: Record, miss_mm: float) -> None:
-    sudden_mm = LEAST_JOLT_MM + JOLT_SIGMAS * math.sqrt(state.usual_miss_mm2)
-    if miss_mm > sudden_mm and state.misses > SETTLING_FRAMES:
-        state.jolt_mm = miss_mm
-    state.misses = min(state.misses + 1, USUAL_MISS_FRAMES)
-    state.usual_miss_mm2 += (min(miss_mm, sudden_mm) ** 2 - state.usual_miss_mm2) / state.misses
-
-
-@kernel
-def _note(noted: Record, fit: Fit) -> None:
-    noted.exists, noted.time_s, noted.angle_deg = True, fit.ray.time_s, fit.ray.seen_from.angle_deg
-    noted.moved_across_mm, noted.moved_si_mm = fit.moved_across_mm, fit.moved_si_mm
-
-
-@kernel
-def _accept(state: Record, fit: Fit, step_s: float, jump_mm: float) -> bool:
-    _note(state.accepted, fit)
-    state.suspect.exists, state.jump_mm, state.jolt_mm = False, jump_mm, jump_mm
-    state.across_mm_per_s, state.si_mm_per_s = fit.moved_across_mm / step_s, fit.moved_si_mm / step_s
-    if not math.isnan(fit.score):
+def _accept(state: JumpCheck, score: float, jump_mm: float) -> bool:
+    state.doubting, state.jump_mm = False, jump_mm
+    if not math.isnan(score):
         state.scored = min(state.scored + 1, USUAL_SCORE_FRAMES)
-        state.usual_score += (fit.score - state.usual_score) / state.scored
+        state.usual_score += (score - state.usual_score) / state.scored
     return True
-
-
-@kernel
-def _revealed_mm(before: Record, fit: Fit, error95_mm: float) -> float:
-    """How much of the depth error the gantry has turned into view."""
-    return error95_mm * abs(math.sin(math.radians(fit.ray.seen_from.angle_deg - before.angle_deg)))
-
-
-@kernel
-def _continues(suspect: Record, fit: Fit, miss_mm: float, error95_mm: float) -> bool:
-    """Whether `fit` follows on from a doubted frame, and better than from the last accepted one."""
-    apart_mm = math.hypot(fit.moved_across_mm - suspect.moved_across_mm, fit.moved_si_mm - suspect.moved_si_mm)
-    travel_mm = TOP_SPEED_MM_PER_S * min(fit.ray.time_s - suspect.time_s, LONGEST_EXTRAPOLATION_S)
-    return bool(apart_mm < min(miss_mm, STRONG_MATCH.floor_mm + travel_mm + _revealed_mm(suspect, fit, error95_mm)))

@@ -36,5 +36,20 @@ def times(matrix: Floats, vector: Vector) -> Vector:
 
 
 @kernel
+def times_transposed(matrix: Floats, vector: Vector) -> Vector:
+    x, y, z = vector
+    return (
+        matrix[0, 0] * x + matrix[1, 0] * y + matrix[2, 0] * z,
+        matrix[0, 1] * x + matrix[1, 1] * y + matrix[2, 1] * z,
+        matrix[0, 2] * x + matrix[1, 2] * y + matrix[2, 2] * z,
+    )
+
+
+@kernel
+def form(matrix: Floats, left: Vector, right: Vector) -> float:
+    return dot(left, times(matrix, right))
+
+
+@kernel
 def minus(a: Vector, b: Vector) -> Vector:
     return a[0] - b[0], a[1] - b[1], a[2] - b[2]

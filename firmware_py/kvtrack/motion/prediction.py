@@ -9,12 +9,13 @@ breath is best not predicted.
 """
 
 import math
+from typing import Annotated
 
-from kvtrack.geometry import Vector
+from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Handle, Record, handle, record_type, zeroed
+from kvtrack.kernel_state import KernelState, Many, many
 from kvtrack.motion import history
-from kvtrack.motion.history import LENGTH
+from kvtrack.motion.history import LENGTH, History
 
 LAGS_S = (0.2, 0.4, 0.8, 0.6, 1.0, 1.4, 1.8, 2.4, 3.0)
 PHASED_LAGS = 3
@@ -35,71 +36,77 @@ STILLNESS_LAGS, STILL_MM, MOVING_SHARE = 6, 0.45, 0.1
 """The target is still if it has kept this near over the first lags, and moving once this share of its size further."""
 LEAST_SIZE_MM2 = 0.05
 ERROR_FRAMES = 100
-LONGEST_STEP_S = 0.3
+LEAST_STEP_S, LONGEST_STEP_S = 0.02, 0.3
+"""A measurement that follows another sooner than the first shares its forecast."""
 LEAST_SKILL_MM2 = 1e-4
 
-_PREDICTOR = record_type(
-    horizon_s=float,
-    watched_s=float,
-    learned=int,  # how many of the history's entries have been learned from, or skipped
-    mean_mm=(3,),
-    size_mm2=(3,),
-    pace_mm2=(3,),
-    error_mm2=(3,),
-    agreement=(3,),  # recent mean of forecast × outcome
-    boldness=(3,),  # and of forecast²
-    weights=(3, _FEATURES),
-    covariance=(3, _FEATURES, _FEATURES),
-    prior=(_FEATURES,),
-    spread=(_FEATURES,),
-    features=(_WAITING, 3, _FEATURES),
-    forecast_mm=(_WAITING, 3),
-    predicted_mm=(3,),
-)
+
+class Autoregression(KernelState):
+    path: History
+    horizon_s: float
+    watched_s: float
+    learned: int
+    """How many of the path's entries have been learned from, or skipped."""
+    mean_mm: Annotated[Floats, 3]
+    size_mm2: Annotated[Floats, 3]
+    pace_mm2: Annotated[Floats, 3]
+    error_mm2: Annotated[Floats, 3]
+    agreement: Annotated[Floats, 3]
+    """The recent mean of forecast × outcome."""
+    boldness: Annotated[Floats, 3]
+    """And of forecast²."""
+    weights: Annotated[Floats, 3, _FEATURES]
+    covariance: Annotated[Floats, 3, _FEATURES, _FEATURES]
+    prior: Annotated[Floats, _FEATURES]
+    spread: Annotated[Floats, _FEATURES]
+    features: Annotated[Floats, _WAITING, 3, _FEATURES]
+    forecast_mm: Annotated[Floats, _WAITING, 3]
+    step_mm: Annotated[Floats, 3]
 
 
 class Predictor:
     def __init__(self, horizon_s: float) -> None:
-        self._path = zeroed(history.HISTORY)
-        self._state = state = zeroed(_PREDICTOR)
-        state.horizon_s, state.error_mm2 = horizon_s, 1.0
+        self._handle = many(Autoregression, 1)
+        self._state = state = self._handle[0]
+        state.horizon_s, state.error_mm2[:] = horizon_s, 1.0
         state.prior[:_PLAIN], state.prior[_PLAIN:] = PLAIN_PRIOR, PHASED_PRIOR
         state.covariance[:, range(_FEATURES), range(_FEATURES)] = state.prior
-        self._handles = handle(state), handle(self._path)
 
     def predict(self, time_s: float, position_mm: Vector) -> Vector:
-        return _predict(*self._handles, time_s, position_mm)
+        return _predict(self._handle, time_s, position_mm)
 
     def refit(self) -> None:
-        _learn_what_is_due(*self._handles)
+        _learn_what_is_due(self._handle)
 
     def shift(self, shift_mm: Vector) -> None:
-        self._path.position_mm += shift_mm
-        self._state.mean_mm += shift_mm
+        self._state.path.position_mm[:] += shift_mm
+        self._state.mean_mm[:] += shift_mm
 
     def break_off(self) -> None:
         """What follows a jump does not continue what came before."""
-        self._path.unbroken_from = self._path.count
+        self._state.path.unbroken_from = self._state.path.count
 
 
 @kernel
-def _predict(predictor: Handle, past: Handle, time_s: float, position_mm: Vector) -> Vector:
-    state, path = predictor[0], past[0]
+def _predict(predictor: Many[Autoregression], time_s: float, position_mm: Vector) -> Vector:
+    state = predictor[0]
+    path, step = state.path, state.step_mm
     step_s = min(time_s - path.time_s[(path.count - 1) % LENGTH], LONGEST_STEP_S) if path.count else LONGEST_STEP_S
-    slot = path.count % _WAITING
-    history.append(path, time_s, position_mm)
-    state.watched_s += step_s
-    for k in range(len(LAGS_S)):
-        earlier = history.position_at(path, time_s - LAGS_S[k])
+    if step_s >= LEAST_STEP_S:
+        slot = path.count % _WAITING
+        history.append(path, time_s, position_mm)
+        state.watched_s += step_s
+        for k in range(len(LAGS_S)):
+            earlier = history.position_at(path, time_s - LAGS_S[k])
+            for axis in range(3):
+                state.features[slot, axis, k] = (earlier[axis] - position_mm[axis]) * USUAL_LAG_S / LAGS_S[k]
         for axis in range(3):
-            state.features[slot, axis, k] = (earlier[axis] - position_mm[axis]) * USUAL_LAG_S / LAGS_S[k]
-    for axis in range(3):
-        state.predicted_mm[axis] = position_mm[axis] + _step_mm(state, slot, axis, position_mm[axis], step_s)
-    return state.predicted_mm[0], state.predicted_mm[1], state.predicted_mm[2]
+            step[axis] = _step_mm(state, slot, axis, position_mm[axis], step_s)
+    return position_mm[0] + step[0], position_mm[1] + step[1], position_mm[2] + step[2]
 
 
 @kernel
-def _step_mm(state: Record, slot: int, axis: int, now_mm: float, step_s: float) -> float:
+def _step_mm(state: Autoregression, slot: int, axis: int, now_mm: float, step_s: float) -> float:
     """Completes one axis's features, whose lags are already there, and makes its forecast."""
     features = state.features[slot, axis]
     state.mean_mm[axis] += step_s / min(state.watched_s, MEAN_S) * (now_mm - state.mean_mm[axis])
@@ -125,7 +132,7 @@ def _step_mm(state: Record, slot: int, axis: int, now_mm: float, step_s: float) 
 
 
 @kernel
-def _trust(state: Record, slot: int, axis: int, size_mm: float) -> float:
+def _trust(state: Autoregression, slot: int, axis: int, size_mm: float) -> float:
     """1 while the target is on the move or the forecasts have been coming true, falling to 0 when neither holds."""
     moved_mm = 0.0
     for k in range(STILLNESS_LAGS):
@@ -136,8 +143,8 @@ def _trust(state: Record, slot: int, axis: int, size_mm: float) -> float:
 
 
 @kernel
-def _learn_what_is_due(predictor: Handle, past: Handle) -> None:
-    state, path = predictor[0], past[0]
+def _learn_what_is_due(predictor: Many[Autoregression]) -> None:
+    state, path = predictor[0], predictor[0].path
     now_s = path.time_s[(path.count - 1) % LENGTH]
     state.learned = max(state.learned, path.unbroken_from, path.count - _WAITING)
     while state.learned < path.count and path.time_s[state.learned % LENGTH] + state.horizon_s <= now_s + 1e-6:
@@ -150,7 +157,7 @@ def _learn_what_is_due(predictor: Handle, past: Handle) -> None:
 
 
 @kernel
-def _learn(state: Record, slot: int, axis: int, outcome_mm: float, step_s: float) -> None:
+def _learn(state: Autoregression, slot: int, axis: int, outcome_mm: float, step_s: float) -> None:
     forecast_mm = state.forecast_mm[slot, axis]
     # Each frame counts alike, so that a deep breath does not vouch for the hold that follows it.
     size_mm2 = forecast_mm**2 + outcome_mm**2 + LEAST_SKILL_MM2

@@ -14,7 +14,7 @@ class Ray(NamedTuple):
     across_mm: float
     si_mm: float
     depth_mm: float
-    """Where along the ray `across_mm` and `si_mm` are taken: the depth of the last estimate."""
+    """Where along the ray `across_mm` and `si_mm` are taken: the depth that was expected."""
     across_slope: float
     si_slope: float
     """Their change for each millimetre of depth."""

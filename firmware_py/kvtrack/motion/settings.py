@@ -1,15 +1,27 @@
 """The `motion` section of a site file. Imports no Numba."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from kvtrack.settings import Number, Settings, Whole
 
-MethodName = Literal["blend", "g-pdf", "kalman", "idc", "a-pdf"]
-
-PUBLISHED_WINDOW_FRAMES: dict[MethodName, int] = {"idc": 500, "g-pdf": 600, "a-pdf": 700, "kalman": 300}
+ENTRY_POINTS = "kvtrack.methods"
+PUBLISHED_WINDOW_FRAMES = {"g-pdf": 600, "kalman": 300, "idc": 500, "a-pdf": 700}
 """Table 1 of Montanaro et al."""
+BUILT_IN_METHODS = ("blend", *PUBLISHED_WINDOW_FRAMES)
+
+
+def _installed(name: str) -> str:
+    if name not in BUILT_IN_METHODS:
+        from importlib.metadata import entry_points
+
+        if name not in (others := entry_points(group=ENTRY_POINTS).names):
+            raise ValueError(f"expected one of {', '.join([*BUILT_IN_METHODS, *sorted(others)])}")
+    return name
+
+
+MethodName = Annotated[str, AfterValidator(_installed)]
 
 
 class MotionSettings(Settings):

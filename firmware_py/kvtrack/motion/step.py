@@ -1,93 +1,201 @@
-"""All that a frame's position needs, as one kernel: markers → one ray → is it believable? → depth along it.
+"""The estimator's kernels: markers → one ray → is it believable? → the target.
 
-With cold caches each call from Python costs more than the arithmetic, and so does each NamedTuple that crosses over.
+With cold caches each call from Python costs more than the arithmetic, so each measurement makes one.
 """
 
 import math
+from typing import Annotated
 
-from kvtrack.geometry import Floats, Vector, View
+from kvtrack.geometry import Floats, Vector, View, to_beam_axes, to_room_axes
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Handle, Record, record_type
-from kvtrack.motion import blend, jumps, layout, scores
-from kvtrack.motion.layout import QUORUM, Fit
-from kvtrack.motion.layout_filter import LAYOUT
-from kvtrack.motion.ray import Ray, point_on
+from kvtrack.kernel_state import KernelState, Many
+from kvtrack.motion import breathing, jumps, target
+from kvtrack.motion.jumps import JumpCheck
+from kvtrack.motion.layout import body, places, scores
+from kvtrack.motion.layout.body import QUORUM
+from kvtrack.motion.layout.state import Layout
+from kvtrack.motion.matrices import form
+from kvtrack.motion.ray import Ray
+from kvtrack.motion.target import Target
 
+LOCATED, TOO_FEW, OFF_PLAN, SHAPE_LOST, DOUBTED, LIKELY_STEP, UNUSED = range(7)
+"""What became of a frame. Only a located one is learned from; a likely step is doubted, but has a position."""
+KV, MV = 0, 1
 DISAGREEMENT_S = 2.0
 """Once most frames of about this long have contradicted the markers' shape, it is learned and verified afresh."""
+WRONG_MV_SIGHTING = 0.01
+VIEWS_AGREE_MM, MOST_VIEWS_MISFIT, VIEWS_RATE, VIEWS_LIMIT = 1.0, 9.0, 0.15, 2.5
+"""The two views disagree when the running mean of SI's squared miss, over its variance and this, passes the limit."""
+MOST_CREEP_ALONE_MM = 1.0
+"""If two markers have parted by more than this and only one is left, it may be the one that moved."""
+CREEP_SIGMAS = 1.5
+_UP = (0.0, 1.0, 0.0)
 
-LOCATED, TOO_FEW, DISAGREEING, SHAPE_LOST, DOUBTED, LIKELY_STEP = range(6)
-"""What became of a frame. Only a located one is learned from; a likely step is doubted, but has a position."""
-_NOWHERE = (math.nan, math.nan, math.nan)
 
-TRACK = record_type(
-    expected_mm=(3,),  # blend's last position
-    depth95_mm=float,
-    disagreement=float,
-    fitted_s=float,
-    ray=(len(Ray._fields) - 2,),  # the newest, without its time and view
-    jumps=jumps.JUMP_CHECK,
-    markers=scores.MARKERS,
-    layout=LAYOUT,
-    blend=blend.BLEND,
-)
+class Track(KernelState):
+    target: Target
+    layout: Layout
+    jumps: JumpCheck
+    forecast_s: float
+    """The moment that the target's position was last forecast for; NaN once anything has changed."""
+    last_beam: int
+    views_misfit: float
+    ray: Annotated[Floats, len(Ray._fields) - 2]
+    """The newest, without its time and view."""
+    si_miss_mm: float
+    si_miss_mm2: float
+    """That ray's innovation along SI, and its variance."""
 
-Outcome = tuple[int, Vector, float, float, Vector, int, float]
-"""What became of the frame; the position, its 95% radius in depth and its variance across; the rotation, or NaN; the
-number of markers seen; and the size of the jump that the frame confirms."""
+
+@kernel
+def forecast(track: Many[Track], time_s: float) -> None:
+    state = track[0]
+    if time_s != state.forecast_s:
+        target.forecast(state.target, time_s)
+        state.forecast_s = time_s
+
+
+@kernel
+def expect(track: Many[Track], time_s: float, places_mm: Floats, places_mm2: Floats) -> Vector:
+    forecast(track, time_s)
+    places.expect(track[0].layout, time_s, _position(track[0]), places_mm, places_mm2)
+    return _position(track[0])
+
+
+@kernel
+def breathe(track: Many[Track], time_s: float, value: float) -> None:
+    breathing.add(track[0].target.signal, time_s, value)
+    track[0].forecast_s = math.nan
+
+
+@kernel
+def has_signal(track: Many[Track], time_s: float) -> bool:
+    return breathing.is_live(track[0].target.signal, time_s)
 
 
 @kernel
 def locate(
-    track: Handle,
-    precision: Floats,
-    uv_mm: Floats,
-    match_scores: Floats,
-    least_score: float,
+    track: Many[Track],
+    beam: int,
     time_s: float,
     view: tuple[float, float, float],
-    learning: bool,
-) -> Outcome:
+    uv_mm: Floats,
+    match_scores: Floats,
+    sigma_mm: Floats,
+) -> int:
+    state, seen_from = track[0], View(view[0], view[1], view[2])
+    layout, covariance = state.layout, state.target.covariance_mm2
+    forecast(track, time_s)
+    layout.beam = beam
+    seen, score = scores.weigh(layout, uv_mm, match_scores)
+    if seen < _fewest_markers(state):
+        return TOO_FEW if beam == KV else UNUSED
+    x, z = to_room_axes(1.0, 0.0, seen_from)
+    across, along, expected_mm = (x, 0.0, z), (-z, 0.0, x), _position(state)
+    ray = body.fit(layout, time_s, seen_from, uv_mm, sigma_mm, expected_mm, form(covariance, along, along))
+    agreeing = body.count_as_planned(layout)
+    agree = agreeing >= min(seen, 2 if layout.verified else QUORUM) and 2 * agreeing > seen
+    state.si_miss_mm, state.si_miss_mm2 = ray.si_mm - expected_mm[1], form(covariance, _UP, _UP) + ray.variance_mm2
+    views_agree = not agree or _views_agree(state, beam)
+    if beam == MV:
+        if not (agree and views_agree):
+            return UNUSED
+    else:
+        layout.disagreement += min(layout.step_s / DISAGREEMENT_S, 1 / 3) * ((not agree) - layout.disagreement)
+        if not agree:
+            return SHAPE_LOST if layout.disagreement > 0.5 else OFF_PLAN
+        miss_mm = ray.across_mm - to_beam_axes(expected_mm[0], expected_mm[2], seen_from)[0]
+        sigma = math.sqrt(state.si_miss_mm2 + form(covariance, across, across))
+        if not jumps.believe(state.jumps, time_s, (miss_mm, state.si_miss_mm, sigma), score, agreeing):
+            _keep(state, ray)
+            return LIKELY_STEP if state.jumps.likely_real else DOUBTED
+    target.observe(state.target, ray, WRONG_MV_SIGHTING**agreeing if beam == MV else 0.0)
+    state.forecast_s, state.last_beam = math.nan, beam
+    _keep(state, ray)
+    return LOCATED
+
+
+@kernel
+def learn(track: Many[Track]) -> tuple[int, int]:
+    """The layout takes in the frame just located. Returns a marker that has migrated, or −1, and those left out."""
+    layout = track[0].layout
+    return body.learn(layout), layout.left_out
+
+
+@kernel
+def verify(track: Many[Track], places_mm: Floats, places_mm2: Floats) -> bool:
+    layout = track[0].layout
+    places.expect(layout, layout.time_s, _position(track[0]), places_mm, places_mm2)
+    body.verify(layout, places_mm, places_mm2)
+    return bool(layout.verified)
+
+
+@kernel
+def summarise(track: Many[Track], aside_mm: Vector) -> tuple[Vector, float, Vector, Vector, float, float]:
+    """The position moved by `aside_mm`, the radius and the intervals that hold the target about that point, the
+    rotation, and the variances of the baseline and of the swing about it."""
     state = track[0]
-    markers = state.markers
-    seen, score = scores.weigh(markers, uv_mm, match_scores, least_score)
-    if seen < max(min(QUORUM, (markers.active_count + 1) // 2), 1):
-        return _refused(TOO_FEW, _NOWHERE, 0.0)
-    expected_mm = state.expected_mm[0], state.expected_mm[1], state.expected_mm[2]
-    seen_from = View(view[0], view[1], view[2])
-    layout.write(state.layout, time_s, seen_from, uv_mm, markers.weights, expected_mm, state.depth95_mm / 2)
-    fit = layout.conclude(state.layout, precision, seen_from, expected_mm, learning, score)
-    ray = fit.ray
-    if not _markers_agree(state, fit, learning):
-        return _refused(SHAPE_LOST if state.disagreement > 0.5 else DISAGREEING, _NOWHERE, 0.0)
-    if not jumps.believe(state.jumps, fit, state.depth95_mm):
-        radius_mm = state.depth95_mm + math.hypot(fit.moved_across_mm, fit.moved_si_mm)
-        return _refused(LIKELY_STEP if state.jumps.likely_real else DOUBTED, point_on(ray, ray.depth_mm), radius_mm)
-    position_mm, state.depth95_mm = blend.locate(state.blend, ray, state.jumps.jump_mm, state.jumps.jolt_mm)
-    state.expected_mm[0], state.expected_mm[1], state.expected_mm[2] = position_mm
+    covariance, couch = state.target.covariance_mm2, state.layout.couch
+    crept_mm2, trace, squares = (body.creep_mm(state.layout) / CREEP_SIGMAS) ** 2, 0.0, 0.0
+    for i in range(3):
+        trace += covariance[i, i] + crept_mm2 + aside_mm[i] ** 2 / 2
+        for j in range(3):
+            squares += (covariance[i, j] + crept_mm2 * (i == j) + aside_mm[i] * aside_mm[j] / 2) ** 2
+    # Within 1% of the 95th percentile of the distance, whether the doubt lies along one axis, two or three.
+    error95_mm = math.sqrt(trace + 2.84 * math.sqrt(squares))
+    sigmas = (
+        _sigma_mm(covariance, (couch[0, 0], couch[1, 0], 0.0), aside_mm, crept_mm2),
+        _sigma_mm(covariance, (couch[0, 1], couch[1, 1], 0.0), aside_mm, crept_mm2),
+        _sigma_mm(covariance, (0.0, 0.0, 1.0), aside_mm, crept_mm2),
+    )
+    x, y, z = _position(state)
+    position_mm = x + aside_mm[0], y + aside_mm[1], z + aside_mm[2]
+    return (
+        position_mm,
+        error95_mm,
+        sigmas,
+        body.rotation_deg(state.layout),
+        state.target.baseline_mm2,
+        state.target.swing_mm2,
+    )
+
+
+@kernel
+def _sigma_mm(covariance: Floats, axis: Vector, aside_mm: Vector, more_mm2: float) -> float:
+    aside = axis[0] * aside_mm[0] + axis[1] * aside_mm[1] + axis[2] * aside_mm[2]
+    return math.sqrt(form(covariance, axis, axis) + more_mm2 + aside * aside / 2)
+
+
+@kernel
+def _position(state: Track) -> Vector:
+    return state.target.position_mm[0], state.target.position_mm[1], state.target.position_mm[2]
+
+
+@kernel
+def _fewest_markers(state: Track) -> int:
+    layout = state.layout
+    if layout.beam == MV and state.target.frames:
+        return 1
+    if not layout.verified:
+        return min(QUORUM, layout.active_count)
+    return (
+        2
+        if body.creep_mm(layout) > MOST_CREEP_ALONE_MM and layout.active_count > 1
+        else min(QUORUM, (layout.active_count + 1) // 2)
+    )
+
+
+@kernel
+def _views_agree(state: Track, beam: int) -> bool:
+    """Both views see SI, so each frame that follows one of the other's is held against it."""
+    if beam == state.last_beam or not state.target.frames:
+        return True
+    misfit = state.si_miss_mm**2 / (state.si_miss_mm2 + VIEWS_AGREE_MM**2)
+    state.views_misfit += VIEWS_RATE * (min(misfit, MOST_VIEWS_MISFIT) - state.views_misfit)
+    return misfit < MOST_VIEWS_MISFIT and state.views_misfit < VIEWS_LIMIT
+
+
+@kernel
+def _keep(state: Track, ray: Ray) -> None:
     for k, value in enumerate(ray[2:]):
         state.ray[k] = value
-    rotation_deg = layout.rotation_deg(state.layout) if markers.resolve_rotation and seen >= 3 else _NOWHERE
-    return LOCATED, position_mm, state.depth95_mm, ray.variance_mm2, rotation_deg, seen, state.jumps.jump_mm
-
-
-@kernel
-def _refused(outcome: int, position_mm: Vector, radius_mm: float) -> Outcome:
-    return outcome, position_mm, radius_mm, 0.0, _NOWHERE, 0, 0.0
-
-
-@kernel
-def learn(track: Handle, precision: Floats) -> tuple[int, int]:
-    """Takes in the frame just located. Returns a marker to drop as migrated, or −1, and a bit for each left out."""
-    state = track[0]
-    blend.learn(state.blend)
-    migrated = layout.learn(state.layout, precision, state.markers)
-    return migrated, layout.note_left_out(state.layout, state.markers, migrated)
-
-
-@kernel
-def _markers_agree(state: Record, fit: Fit, learning: bool) -> bool:
-    agree = fit.as_planned >= min(fit.seen, QUORUM if learning else 2) and 2 * fit.as_planned > fit.seen
-    step_s, state.fitted_s = min(fit.ray.time_s - state.fitted_s, DISAGREEMENT_S / 3), fit.ray.time_s
-    state.disagreement += step_s / DISAGREEMENT_S * ((not agree) - state.disagreement)
-    return agree

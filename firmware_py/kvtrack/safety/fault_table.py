@@ -150,19 +150,19 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         _LOSE,
         TWO_FRAMES_S,
         "The images have not yet confirmed the couch shift.",
-        "Turn kV on. If status asks for more arc, turn the gantry that far with kV only.",
+        "Keep kV on. If status asks for arc, turn the gantry that far with kV only, or take a kV and MV pair.",
     ),
     Fault.COUCH_MISMATCH: FaultRule(
         _LOSE,
         0.3,
         "The target did not move as the couch shift says.",
-        "Check the couch against what was entered. Correct it, or turn the gantry with kV only as far as status asks.",
+        "Check the couch against what was entered. Turn the gantry as far as status asks, or take a kV and MV pair.",
     ),
     Fault.COUCH_ROTATED: FaultRule(
         _LOSE,
         0.3,
-        "The couch is turned further than a set-up correction, so the plan's layout does not apply.",
-        "Return the couch rotation to zero.",
+        "The couch is further from each of the plan's couch angles than a set-up correction explains.",
+        "Turn the couch to one of the plan's angles, or load a plan that lists this one in couch_angles_deg.",
     ),
     Fault.SHUTTING_DOWN: FaultRule(
         _LOSE,
@@ -203,3 +203,9 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
 }
 
 LOSING_FAULTS = Fault(sum(fault for fault, rule in FAULT_TABLE.items() if rule.consequence is _LOSE))
+NEED_A_LOOK = Fault.COUCH_MISMATCH | Fault.VIEWS_DISAGREE
+"""With manual resuming, the beam stays held after these until someone has looked."""
+FRAME_FAULTS = LOSING_FAULTS & ~(
+    NEED_A_LOOK | Fault.COUCH_UNCONFIRMED | Fault.COUCH_ROTATED | Fault.BREATHING_LOST | Fault.BREATHING_MISMATCH
+)
+"""Those that only a good kV frame can end. The rest are worked out afresh for every measurement."""

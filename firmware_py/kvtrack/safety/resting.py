@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kvtrack.geometry import Floats, Vector, View, to_beam_axes
+from kvtrack.geometry import Floats, Vector, to_couch_axes
 from kvtrack.plan import PlannedAt
 
 PLATEAU_S = 3.0
@@ -15,7 +15,7 @@ LEAST_BREATHING_S = 8.0
 MOST_BREATHING_S = 20.0
 LEAST_CROSSINGS = 3
 LONGEST_GAP_S = 1.5
-KEPT_FRAMES = 600
+KEPT_FRAMES, LEAST_STEP_S = 600, 0.03
 EXHALE_SHARE = 0.3
 """The most superior share of the breathing that counts as exhale."""
 
@@ -25,10 +25,6 @@ Basis = Literal["plateau", "breathing mean", "exhale level", "breath hold"]
 class Resting(NamedTuple):
     position_mm: Vector
     basis: Basis
-    across_mm: float
-    """The mean of the position's part across the beam, which the images measure directly."""
-    across_axis: tuple[float, float]
-    """The mean of that direction, as room (X, Z)."""
 
 
 class RecentPositions:
@@ -36,11 +32,12 @@ class RecentPositions:
         self._planned_at, self._superior_sign = planned_at, superior_sign
         self._frames: deque[tuple[float, ...]] = deque(maxlen=KEPT_FRAMES)
 
-    def add(self, time_s: float, kv_angle_deg: float, position_mm: Vector) -> None:
-        self._frames.append((time_s, kv_angle_deg, *position_mm))
+    def add(self, time_s: float, position_mm: Vector, couch_deg: float = 0.0) -> None:
+        if not self._frames or time_s > self._frames[-1][0] + LEAST_STEP_S:
+            self._frames.append((time_s, self._superior_sign * to_couch_axes(position_mm, couch_deg)[1], *position_mm))
 
-    def emptied(self) -> "RecentPositions":
-        return RecentPositions(self._planned_at, self._superior_sign)
+    def clear(self) -> None:
+        self._frames.clear()
 
     def resting(self) -> Resting | None:
         """From the latest unbroken run of frames; None while that is too short to tell."""
@@ -59,8 +56,7 @@ class RecentPositions:
             return _average(frames[starts[-1] :], "plateau") if still[-1] else None
         if self._planned_at == "mean":
             return _average(breaths, "breathing mean")
-        _, _, _, y, _ = breaths.T
-        superior_mm = y * self._superior_sign
+        superior_mm = breaths[:, 1]
         return _average(breaths[superior_mm >= np.quantile(superior_mm, 1 - EXHALE_SHARE)], "exhale level")
 
 
@@ -82,12 +78,6 @@ def _plateaus(time_s: Floats, positions_mm: Floats) -> tuple[NDArray[np.intp], N
 
 
 def _average(frames: Floats, basis: Basis) -> Resting:
-    _, angle_deg, x, y, z = frames.T
-    views = View(angle_deg, 0.0, 0.0)
-    along_x, _ = to_beam_axes(1.0, 0.0, views)
-    along_z, _ = to_beam_axes(0.0, 1.0, views)
-    across = x * along_x + z * along_z
     # A tapered window, so that the part of a breath at either end does not pull the mean.
-    weights = np.hanning(len(frames) + 2)[1:-1]
-    means = np.average([x, y, z, across, along_x, along_z], axis=1, weights=weights).tolist()
-    return Resting((means[0], means[1], means[2]), basis, means[3], (means[4], means[5]))
+    x, y, z = np.average(frames[:, 2:], axis=0, weights=np.hanning(len(frames) + 2)[1:-1]).tolist()
+    return Resting((x, y, z), basis)

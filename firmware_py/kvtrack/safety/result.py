@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from kvtrack.belief import Belief
-from kvtrack.frame import Exposure, Sightings, Source
+from kvtrack.frame import Breathing, Exposure, Sightings, Source, Tick
 from kvtrack.safety.fault_table import FAULT_TABLE, LOSING_FAULTS
 from kvtrack.safety.faults import Fault
 
@@ -28,16 +28,17 @@ class Hold(IntEnum):
     OUTSIDE_GATE = 4
     ROTATION = 5
     AWAITING_RESUME = 6
+    TOO_MOBILE = 7
 
 
 HOLD_ADVICE: dict[Hold, tuple[str, str]] = {
     Hold.NOT_TRACKING: (
         "The target's depth is still being learned.",
-        "With kV only, turn the gantry as far as status asks.",
+        "With kV only, turn the gantry as far as status asks. With a portal imager, one kV and MV pair does as well.",
     ),
     Hold.UNCERTAIN: (
         "The position is less certain than the gate allows.",
-        "With kV only, turn the gantry to see the target from another side.",
+        "Turn the gantry with kV only, or take a kV and MV pair. If that fails, centre the target or image faster.",
     ),
     Hold.OUTSIDE_GATE: (
         "The target is outside the gate.",
@@ -50,6 +51,10 @@ HOLD_ADVICE: dict[Hold, tuple[str, str]] = {
     Hold.AWAITING_RESUME: (
         "The beam stays held after an excursion, a couch shift or a restart.",
         "Check the patient, then resume.",
+    ),
+    Hold.TOO_MOBILE: (
+        "The target moves too far between kV frames, as it does in free breathing.",
+        "Switch to continuous kV, or connect a breathing signal.",
     ),
 }
 
@@ -74,6 +79,19 @@ class Result:
     """From the newest frame that showed the markers to this measurement."""
     image_wanted: bool = False
     """A kV frame now would do most to keep the beam on."""
+    breathing: float | None = None
+    """The breathing signal, if this measurement holds a sample of it."""
+
+    def answering(self, measurement: Sightings | Breathing | Tick) -> "Result":
+        """Fills in which measurement this is the verdict on."""
+        if isinstance(measurement, Sightings):
+            self.exposure, self.sightings, self.breathing = measurement.exposure, measurement, measurement.breathing
+            self.source, self.time_s = self.exposure.source, self.exposure.time_s
+        elif isinstance(measurement, Breathing):
+            self.source, self.time_s, self.breathing = "breathing", measurement.time_s, measurement.value
+        else:
+            self.source, self.time_s = "coast", measurement.time_s
+        return self
 
     def held_for(self, faults: Fault) -> "Result":
         """This result with more faults, found after it was made."""

@@ -1,25 +1,35 @@
 """Runs the service's own per-frame code over frames or sightings from files."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from kvtrack.clock import SILENCE_INTERVALS, TICK_S
 from kvtrack.config import CoreSettings, SiteSections
-from kvtrack.events import Interrupted, Seen
-from kvtrack.frame import Frame, LostFrame, Sightings
+from kvtrack.events import Interrupted
+from kvtrack.frame import Breathing, Frame, LostFrame, Sightings, Tick
+from kvtrack.motion.estimator import Estimator
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.safety.result import Hold, Result, State
 from kvtrack.settings import load, validate
 from kvtrack.tables import POSITION_COLUMNS, csv_bytes, position_row, sighting_columns, sighting_row
+from kvtrack.whole_file import write_whole
+from kvtrack_drivers.tables.sightings_file import TableRow
+
+_TICK_SLACK_S = 0.04
+"""So that samples which come about as often as ticks leave no room for one."""
+_OTHER_ROWS = {"mv": "MV frames", "breathing": "breathing samples", "coast": "coasted rows"}
 
 
 class Step(NamedTuple):
-    """One frame, what was seen in it and what was concluded."""
+    """One measurement, what was seen in it and what was concluded."""
 
     frame: Frame | None
-    sightings: Sightings | LostFrame
+    sightings: TableRow | Tick
     result: Result
 
 
@@ -44,35 +54,59 @@ def offline_gate(settings: CoreSettings, plan: Plan | None) -> GateSettings:
 
 
 def run_offline(
-    settings: CoreSettings, plan: Plan | None, inputs: Iterable[Frame | LostFrame | Sightings]
+    settings: CoreSettings,
+    plan: Plan | None,
+    inputs: Iterable[Frame | TableRow],
+    estimator: Callable[[], Estimator] | None = None,
 ) -> Iterator[Step]:
-    """One step for each input, depending on no later one."""
+    """One step for each input, and one for each tick of coasting between them. None depends on a later input."""
     settings = settings.model_copy(update={"gate": offline_gate(settings, plan)})
     plan = plan and plan.model_copy(update={"gate": None})
-    pipeline = Pipeline(settings, plan) if plan else None
-    for given in inputs:
-        if pipeline is None:
-            assert isinstance(given, Sightings), "frames need a plan"
-            pipeline = Pipeline(settings, None, len(given.uv_mm))
+    if plan is None:
+        inputs = list(inputs)
+        assert not any(isinstance(given, Frame) for given in inputs), "frames need a plan"
+    count = None if plan else next((len(given.uv_mm) for given in inputs if isinstance(given, Sightings)), None)
+    pipeline = Pipeline(settings, plan, count, estimator)
+    for given in _with_ticks(inputs, plan.imaging.kv_interval_s if plan else None):
         if isinstance(given, LostFrame):
-            yield Step(None, given, pipeline.update(Interrupted(given.fault)))
+            result = pipeline.update(Interrupted(given.fault)) if given.source == "kv" else pipeline.result
+            unanswered = Result(None, result.state, result.faults, result.hold, result.belief, source=given.source)
+            yield Step(None, given, unanswered.held_for(given.fault))
         elif isinstance(given, Frame):
-            sightings = pipeline.find(given)
-            yield Step(given, sightings, pipeline.update(Seen(sightings)))
+            result = pipeline.step(given)
+            assert result.sightings
+            yield Step(given, result.sightings, result)
         else:
-            yield Step(None, given, pipeline.update(Seen(given)))
+            yield Step(None, given, pipeline.step(given))
 
 
-def write_sightings(path: Path, frames: Iterable[Sightings | LostFrame], marker_count: int) -> None:
-    rows = (sighting_row(sightings, marker_count) for sightings in frames)
-    path.write_bytes(csv_bytes([sighting_columns(marker_count), *rows]))
+def _with_ticks(inputs: Iterable[Frame | TableRow], kv_interval_s: float | None) -> Iterator[Frame | TableRow | Tick]:
+    """As the service does: a tick whenever nothing else has come for that long, until the kV frames fall silent."""
+    last_s = silent_s = -math.inf
+    for given in inputs:
+        if kv_interval_s and not isinstance(given, LostFrame):
+            time_s = given.time_s if isinstance(given, Breathing) else given.exposure.time_s
+            while last_s + TICK_S + _TICK_SLACK_S < time_s and last_s + TICK_S < silent_s:
+                yield Tick(last_s := last_s + TICK_S)
+            last_s = time_s if math.isfinite(time_s) else last_s
+            if not isinstance(given, Breathing) and given.exposure.source == "kv":
+                silent_s = last_s + SILENCE_INTERVALS * kv_interval_s
+        yield given
+
+
+def write_sightings(path: Path, seen: Iterable[TableRow | Tick], marker_count: int) -> None:
+    rows = (sighting_row(one, marker_count) for one in seen if not isinstance(one, Tick))
+    write_whole(path, csv_bytes([sighting_columns(marker_count), *rows]))
 
 
 def write_positions(path: Path, results: Iterable[Result]) -> None:
-    path.write_bytes(csv_bytes([POSITION_COLUMNS, *map(position_row, results)]))
+    write_whole(path, csv_bytes([POSITION_COLUMNS, *map(position_row, results)]))
 
 
 def summary(results: list[Result]) -> str:
-    tracked = sum(result.state is State.TRACKING for result in results)
-    permitted = sum(result.hold is Hold.NONE for result in results)
-    return f"{len(results)} frames, {tracked} tracked, beam permitted in {permitted}"
+    frames = [result for result in results if result.source == "kv"]
+    tracked = sum(result.state is State.TRACKING for result in frames)
+    permitted = sum(result.hold is Hold.NONE for result in frames)
+    text = f"{len(frames)} frames, {tracked} tracked, beam permitted in {permitted}"
+    others = Counter(result.source for result in results if result.source != "kv")
+    return "; ".join([text, *(f"{count} {_OTHER_ROWS[source]}" for source, count in others.items())])

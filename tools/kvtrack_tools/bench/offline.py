@@ -70,8 +70,9 @@ def _record(folder: Path, seconds: float) -> Path:
     asyncio.run(journal.open())
     for frame in frames(scene, round(seconds / FRAME_S)):
         time_s = frame.exposure.time_s
-        seen = Seen(pipeline.find(frame), journal.began_s + time_s)
-        journal.add(Entry(time_s, seen, pipeline.update(seen), timing=Timing(0.0, 0.0)))
+        result = pipeline.step(frame, journal.began_s + time_s)
+        assert result.sightings
+        journal.add(Entry(time_s, Seen(result.sightings, journal.began_s + time_s), result, timing=Timing(0.0, 0.0)))
     journal.end("the benchmark ended")
     recorder.close()
     return Path(journal.name)

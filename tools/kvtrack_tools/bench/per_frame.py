@@ -69,9 +69,8 @@ async def _in_turn(workload: Workload, folder: Path) -> list[Figure]:
                     await service.show(frame)
                     to_send_s += [service.took_s] * tracking
                 began_s = time.perf_counter()
-                sightings = bare.find(frame)
+                bare.step(frame)
                 find_s += [time.perf_counter() - began_s] * (tracking and first == "marker stage")
-                bare.update(Seen(sightings))
                 bare.refit()
                 if first != "service":
                     await service.show(frame)
@@ -96,7 +95,7 @@ def tails(_: Path) -> Iterator[Figure]:
         upset_ms = _stage_times_ms(workload, SEARCH_FRAMES, faults=_UPSETS, setup_error_mm=(14, -15, 14))
         yield Figure(f"Worst frame, searches too: {workload}", upset_ms.sum(axis=1).max(), half_budget_ms, "ms")
         if workload == OBI:
-            for stage, times_ms in zip(("find", "update", "refit"), stages_ms.T, strict=True):
+            for stage, times_ms in zip(("step", "refit"), stages_ms.T, strict=True):
                 note = f"99.9th percentile {np.percentile(times_ms, 99.9):.3f} ms"
                 yield Figure(f"  median {stage}: {workload}", float(np.median(times_ms)), None, "ms", note)
             allocated_kb = _most_allocated_kb(workload)
@@ -104,7 +103,7 @@ def tails(_: Path) -> Iterator[Figure]:
 
 
 def _stage_times_ms(workload: Workload, count: int, **scene: object) -> Floats:
-    """(frames, 3). The work is the same in each pass, so the lesser of two leaves out the host's interruptions."""
+    """(frames, 2). The work is the same in each pass, so the lesser of two leaves out the host's interruptions."""
     passes_s = [list(_stage_times_s(workload.scene(**scene), count)) for _ in range(2)]
     return np.asarray(1000 * np.min(passes_s, axis=0))
 
@@ -114,12 +113,10 @@ def _stage_times_s(scene: Scene, count: int) -> Iterator[Floats]:
     pipeline.warm_up()
     for frame in frames(scene, count):
         began_s = clock()
-        sightings = pipeline.find(frame)
-        found_s = clock()
-        pipeline.update(Seen(sightings))
+        pipeline.step(frame)
         updated_s = clock()
         pipeline.refit()
-        yield np.diff([began_s, found_s, updated_s, clock()])
+        yield np.diff([began_s, updated_s, clock()])
 
 
 def _most_allocated_kb(workload: Workload) -> float:
@@ -128,7 +125,7 @@ def _most_allocated_kb(workload: Workload) -> float:
     for frame in frames(workload.scene(), SEARCH_FRAMES):
         if pipeline.result.state is State.TRACKING:
             tracemalloc.start()
-        pipeline.update(Seen(pipeline.find(frame)))
+        pipeline.step(frame)
         most_bytes = max(most_bytes, tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         pipeline.refit()

@@ -16,6 +16,7 @@ def command(
     site: options.Site = None,
 ) -> None:
     """Infer 3D positions from 2D marker sightings, and write NAME.positions.csv for each file."""
+    from kvtrack.frame import Sightings
     from kvtrack_drivers.tables.sightings_file import read_sightings
     from kvtrack_tools.analysis.offline import offline_settings, run_offline, summary, write_positions
 
@@ -23,8 +24,9 @@ def command(
     planned = settings.load_plan(plan) if plan else None
     for source, target in _targets(sightings, out).items():
         frames = read_sightings(source)
-        if planned and frames and len(frames[0].uv_mm) != len(planned.markers):
-            raise InputError(source, f"has {len(frames[0].uv_mm)} markers, but the plan has {len(planned.markers)}")
+        count = next((len(frame.uv_mm) for frame in frames if isinstance(frame, Sightings)), None)
+        if planned and count not in (None, len(planned.markers)):
+            raise InputError(source, f"has {count} markers, but the plan has {len(planned.markers)}")
         results = [step.result for step in run_offline(settings, planned, frames)]
         out.mkdir(parents=True, exist_ok=True)
         write_positions(target, results)

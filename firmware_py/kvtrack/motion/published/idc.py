@@ -10,7 +10,7 @@ import numpy as np
 
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Handle, handle, zeroed
+from kvtrack.kernel_state import Many, many
 from kvtrack.motion import history
 from kvtrack.motion.matrices import invert
 from kvtrack.motion.published.window import PublishedMethod, Rays, point_at
@@ -25,12 +25,12 @@ _TERMS = 3
 class InterdimensionalCorrelation(PublishedMethod):
     def __init__(self, window_frames: int) -> None:
         super().__init__(window_frames)
-        self._path = zeroed(history.HISTORY)
+        self._path = many(history.History, 1)
         self._signals = np.ones((_TERMS, window_frames))  # y(t), y(t − τ), 1
         self._coefficients = np.zeros(2 * _TERMS)  # LR's, then AP's
 
     def _locate(self, ray: Ray, guess_mm: Vector) -> Vector:
-        return _locate(self._rays, self._newest, self._signals, self._coefficients, handle(self._path), guess_mm)
+        return _locate(self._rays, self._newest, self._signals, self._coefficients, self._path, guess_mm)
 
     def refit(self) -> None:
         _fit(self._rays, self._filled, self._signals, self._coefficients)
@@ -38,14 +38,16 @@ class InterdimensionalCorrelation(PublishedMethod):
     def shift(self, shift_mm: Vector) -> None:
         super().shift(shift_mm)
         lr, si, ap = shift_mm
-        self._path.position_mm += shift_mm
+        self._path[0].position_mm[:] += shift_mm
         self._signals[:2] += si
         model = self._coefficients.reshape(2, _TERMS)
         model[:, 2] += (lr, ap) - si * model[:, :2].sum(1)
 
 
 @kernel
-def _locate(rays: Rays, slot: int, signals: Floats, coefficients: Floats, path: Handle, guess_mm: Vector) -> Vector:
+def _locate(
+    rays: Rays, slot: int, signals: Floats, coefficients: Floats, path: Many[history.History], guess_mm: Vector
+) -> Vector:
     time_s = rays.time_s[slot]
     history.append(path[0], time_s, guess_mm)
     signals[0, slot], signals[1, slot] = guess_mm[1], history.position_at(path[0], time_s - DELAY_S)[1]

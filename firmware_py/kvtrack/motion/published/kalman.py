@@ -14,10 +14,10 @@ import numpy as np
 
 from kvtrack.geometry import Floats, Vector, magnification
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Handle, handle, zeroed
+from kvtrack.kernel_state import Many, many
 from kvtrack.motion import history
-from kvtrack.motion.arc import Arc
 from kvtrack.motion.matrices import dot, invert, minus, times
+from kvtrack.motion.published.arc import Arc
 from kvtrack.motion.published.phase import phase_of
 from kvtrack.motion.published.window import PublishedMethod, Rays, column
 from kvtrack.motion.ray import Ray
@@ -37,7 +37,7 @@ _ALL = -1.0
 class PhaseKalman(PublishedMethod):
     def __init__(self, window_frames: int) -> None:
         super().__init__(window_frames)
-        self._path = zeroed(history.HISTORY)
+        self._path = many(history.History, 1)
         self._bins = np.zeros(window_frames)
         self._tracked_mm = np.zeros((3, window_frames))
         self._cycle_mm2 = np.zeros((3, 3))
@@ -49,7 +49,7 @@ class PhaseKalman(PublishedMethod):
         self._arc.add(ray.seen_from.angle_deg)
         self._learning_until_s = min(self._learning_until_s, ray.time_s + LEARNING_S)
         self._learning = ray.time_s < self._learning_until_s or self._arc.needed_deg > 0
-        self._bins[self._newest] = _bin_of(handle(self._path), ray.time_s, guess_mm)
+        self._bins[self._newest] = _bin_of(self._path, ray.time_s, guess_mm)
         noise_mm = PIXEL_MM / magnification(0.0, ray.seen_from)
         return _correct(self._rays, self._filled, self._newest, self._bins, self._tracked_mm, self._cycle_mm2, noise_mm)
 
@@ -60,12 +60,12 @@ class PhaseKalman(PublishedMethod):
 
     def shift(self, shift_mm: Vector) -> None:
         super().shift(shift_mm)
-        self._path.position_mm += shift_mm
+        self._path[0].position_mm[:] += shift_mm
         self._tracked_mm += np.array(shift_mm)[:, None]
 
 
 @kernel
-def _bin_of(path: Handle, time_s: float, position_mm: Vector) -> int:
+def _bin_of(path: Many[history.History], time_s: float, position_mm: Vector) -> int:
     history.append(path[0], time_s, position_mm)
     return int(phase_of(path[0], time_s) * BINS) % BINS
 

@@ -13,7 +13,6 @@ import math
 import numpy as np
 
 from kvtrack.jit import kernel
-from kvtrack.kernel_state import Record
 from kvtrack.motion import history
 from kvtrack.motion.matrices import invert
 
@@ -25,7 +24,7 @@ _TERMS = 5
 
 
 @kernel
-def phase_of(path: Record, time_s: float) -> float:
+def phase_of(path: history.History, time_s: float) -> float:
     """From 0 at the top of the SI stroke, up to 1."""
     now, delayed = np.zeros(SAMPLES), np.zeros(SAMPLES)
     mean = square = 0.0

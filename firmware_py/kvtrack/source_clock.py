@@ -1,4 +1,4 @@
-"""Checks each frame's time and angle against those before it, and keeps one clock for the whole fraction."""
+"""Checks each of one source's stamps and angles against those before it, and how promptly it arrives."""
 
 import math
 from typing import Annotated
@@ -12,13 +12,10 @@ from kvtrack.settings import Number, Settings
 
 PAUSE_S = 2.0
 """After this long without frames the gantry may stand anywhere."""
-UNKNOWN_PAUSE_S = 60.0
-"""Assumed between acquisitions when neither clock tells."""
 ANGLE_SLACK_DEG = 3.0
 """Some linacs report one angle for several frames and then catch up."""
 CLOCK_DRIFT = 2e-4
 """How much slower than the host's the imager's clock may run."""
-LEAST_STEP_S = 1e-3
 
 
 class TimingSettings(Settings):
@@ -28,12 +25,11 @@ class TimingSettings(Settings):
     idle_expiry_min: Annotated[Number, Field(gt=0, le=240)] = 30.0
 
 
-class FrameClock:
+class SourceClock:
     def __init__(self, settings: TimingSettings) -> None:
         self._settings = settings
-        self.time_s = 0.0
-        """Of the latest good frame. Always increases, whatever the imager's clock does."""
-        self._offset_s = 0.0
+        self.good_s = -math.inf
+        """The latest good stamp."""
         self._good: Exposure | None = None
         self._good_arrived_s: float | None = None
         self._previous: Exposure | None = None
@@ -41,7 +37,7 @@ class FrameClock:
         self._least_delay_s = 0.0
         self._stepped_back = False
 
-    def check(self, exposure: Exposure, arrived_s: float | None) -> Fault:
+    def _check(self, exposure: Exposure, arrived_s: float | None) -> Fault:
         """What is wrong with a frame's time or angle. `arrived_s` is on the host's clock; None offline."""
         if not math.isfinite(exposure.time_s + exposure.view.angle_deg):
             return Fault.MISSING_ANGLE
@@ -65,33 +61,25 @@ class FrameClock:
         reach_deg = self._settings.max_gantry_deg_per_s * abs(after.time_s - before.time_s) + ANGLE_SLACK_DEG
         return abs(turn_deg(before.view.angle_deg, after.view.angle_deg)) <= reach_deg
 
-    def advance(self, exposure: Exposure, arrived_s: float | None) -> Fault:
-        """Like `check`, and moves the clock on."""
-        faults = self.check(exposure, arrived_s)
+    def advance(self, exposure: Exposure, arrived_s: float | None) -> tuple[Fault, bool]:
+        """What is wrong with the stamp or the angle, and whether the source's clock has started afresh."""
+        faults, afresh = self._check(exposure, arrived_s), self._clock_restarts(exposure, arrived_s)
         if faults is Fault.MISSING_ANGLE:
-            return faults
+            return faults, False
         if faults:
             self._stepped_back |= self._previous is not None and exposure.time_s < self._previous.time_s
         else:
-            self._accept(exposure, arrived_s)
+            if arrived_s is not None:
+                delay_s = arrived_s - exposure.time_s
+                self._least_delay_s = delay_s if afresh else delay_s - max(self._lag_s(exposure, arrived_s), 0.0)
+            self._stepped_back = False
+            self._good, self._good_arrived_s, self.good_s = exposure, arrived_s, exposure.time_s
         self._previous, self._previous_arrived_s = exposure, arrived_s
-        return faults
+        return faults, afresh
 
-    def _accept(self, exposure: Exposure, arrived_s: float | None) -> None:
-        afresh = self._clock_restarts(exposure, arrived_s)
-        if self._good is not None:
-            step_s = exposure.time_s - self._good.time_s
-            if afresh and arrived_s is not None and self._good_arrived_s is not None:
-                pause_s = max(arrived_s - self._good_arrived_s, step_s, LEAST_STEP_S)
-                self._offset_s = self.time_s + pause_s - exposure.time_s
-            elif step_s <= 0:
-                self._offset_s = self.time_s + UNKNOWN_PAUSE_S - exposure.time_s
-        if arrived_s is not None:
-            delay_s = arrived_s - exposure.time_s
-            self._least_delay_s = delay_s if afresh else delay_s - max(self._lag_s(exposure, arrived_s), 0.0)
-        self._stepped_back = False
-        self._good, self._good_arrived_s = exposure, arrived_s
-        self.time_s = exposure.time_s + self._offset_s
+    def exposed_s(self, exposure: Exposure) -> float:
+        """When the latest good measurement was taken, on the host's clock."""
+        return exposure.time_s + self._least_delay_s - exposure.delay_s
 
     def _lag_s(self, exposure: Exposure, arrived_s: float) -> float:
         """How much later this frame came than the promptest on the same clock."""

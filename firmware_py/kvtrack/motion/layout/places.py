@@ -1,0 +1,56 @@
+"""Where the layout puts each marker, and how sure that is. The trackers search by this."""
+
+from kvtrack.geometry import Floats, Vector
+from kvtrack.jit import kernel
+from kvtrack.motion.layout import kalman
+from kvtrack.motion.layout.state import GAIN, OFFSETS, SETUP, WOBBLE, Layout
+from kvtrack.motion.matrices import times
+
+
+@kernel
+def expect(state: Layout, time_s: float, position_mm: Vector, places_mm: Floats, places_mm2: Floats) -> None:
+    """Fills in the places from the isocentre, and their covariance about the centroid, in room axes."""
+    kalman.advance(state, time_s)
+    kalman.note_excursion(state, position_mm)
+    angles = kalman.angles_rad(state, state.prior)
+    for marker in range(state.markers):
+        x, y, z = arm = _arm_mm(state, marker, angles)
+        place = times(state.couch, (x + state.centre_mm[0], y + state.centre_mm[1], z + state.centre_mm[2]))
+        for axis in range(3):
+            places_mm[marker, axis] = place[axis] + position_mm[axis]
+            for i in range(3):
+                state.levers[3 * marker + axis, OFFSETS + 3 * marker + i] = state.couch[axis, i]
+        _write_turning(state, marker, arm)
+    for i in range(3 * state.markers):
+        for k in range(SETUP, OFFSETS + 3 * state.markers):
+            state.lever_spread[k] = _along_lever(state, i, state.covariance[k])
+        for j in range(i + 1):
+            places_mm2[i, j] = places_mm2[j, i] = _along_lever(state, j, state.lever_spread)
+
+
+@kernel
+def _along_lever(state: Layout, row: int, values: Floats) -> float:
+    total, first = 0.0, OFFSETS + row - row % 3
+    for k in range(SETUP, OFFSETS):
+        total += state.levers[row, k] * values[k]
+    for k in range(first, first + 3):
+        total += state.levers[row, k] * values[k]
+    return total
+
+
+@kernel
+def _arm_mm(state: Layout, marker: int, angles: Vector) -> Vector:
+    first = OFFSETS + 3 * marker
+    return kalman.turned((state.prior[first], state.prior[first + 1], state.prior[first + 2]), angles)
+
+
+@kernel
+def _write_turning(state: Layout, marker: int, arm: Vector) -> None:
+    x, y, z = arm
+    swings = (0.0, -z, y), (z, 0.0, -x), (-y, x, 0.0)
+    for about in range(3):
+        swing = times(state.couch, swings[about])
+        for axis in range(3):
+            row = 3 * marker + axis
+            state.levers[row, SETUP + about] = state.levers[row, WOBBLE + about] = swing[axis]
+            state.levers[row, GAIN + about] = swing[axis] * state.excursion_mm[1]

@@ -1,0 +1,103 @@
+"""The motion model's fitted numbers. `kvtrack fit` refits and ablates them on measured motion."""
+
+from dataclasses import dataclass
+
+from kvtrack.kernel_state import KernelState
+
+
+@dataclass(frozen=True)
+class MotionParameters(KernelState):
+    # LR and AP. Each variance is of the two together.
+    drift_mm2_per_s: float = 0.0004
+    """How fast the offset walks."""
+    residual_mm2: float = 1.1
+    """What SI does not explain, before its size has been learned."""
+    residual_s: float = 0.3
+    wander_mm2: float = 0.033
+    """A slow swing about the offset."""
+    wander_s: float = 12.0
+    drifting_factor: float = 24.0
+    """Every second filter expects this much more drift and wander."""
+    drifting_odds: float = 0.4
+    breathing_gain2: float = 0.17
+    """The variance of the gain on SI while the target breathes."""
+    creep_gain2: float = 0.5
+    """And while it only creeps."""
+    creep_ap_gain: float = 0.9
+    """A filling rectum pushes the prostate forwards and upwards together."""
+    band_gain2: float = 0.03
+    """The variance of the gain on SI less each running mean, which gives hysteresis."""
+    varying_gain2: float = 0.0066
+    """And of a gain that changes from breath to breath."""
+    varying_gain_s: float = 1.2
+    slow_roundness: float = 0.35
+    """For drift and creep: 0 if a filter expects them only along its own direction, 1 if along any."""
+    roundness: float = 0.08
+    """The same for the other terms."""
+    thinness: float = 0.004
+    """And for the residual."""
+    lr_share: float = 0.5
+    """The usual variance of LR motion, as a share of AP's."""
+    white_mm2: float = 0.06
+    """Motion too quick to follow."""
+    breathing_mm2: float = 0.4
+    """The variance of SI at which it counts half as breathing and half as creep."""
+
+    # Learning which filter is right, and how large the residual is.
+    independent_s: float = 1.2
+    """Views from one direction count as independent when they are about this far apart."""
+    memory_s: float = 15.0
+    lasting_share: float = 0.12
+    """Of the evidence, which never fades: a patient's direction of motion lasts."""
+    tail_degrees: float = 20.0
+    """Of freedom, in the Student distribution of the innovations."""
+    scale_rate: float = 0.05
+    scaled_share: float = 0.2
+    """How far the slow terms follow the residual's size."""
+    si_activity: float = 0.5
+    """The power of SI's recent surprise by which the process noise grows."""
+    activity: float = 0.5
+    """The same for the surprise across the beam."""
+    activity_s: float = 1.0
+    spacing_s: float = 1.0
+    """Errors in the markers' spacing last about this long."""
+
+    # A sudden shift of the baseline.
+    steps_per_s: float = 0.0001
+    """Of those that show in the frames."""
+    hidden_shifts_per_s: float = 1e-05
+    """Of those that lie wholly along the beam."""
+    shift_at_pause: float = 0.04
+    """The probability of one while nobody was watching, and someone could have moved the couch."""
+    shift_evidence: float = 0.5
+    """How much a frame says about a shift, as a share of what it says about the direction of motion."""
+    shift_mm2: float = 8.0
+    """A shift's variance along the beam, where it is not seen."""
+    across_step_mm: float = 5.0
+    """A sudden step of this size across the beam has even odds of having come with a shift along it."""
+    si_step_mm: float = 12.0
+    """The same for a step along SI, which is more often an uneven breath."""
+    lasting_step: float = 0.3
+    """The share of a sudden step's square that goes to the baseline."""
+    settling_s: float = 600.0
+    """After about this long, a shift has become the baseline."""
+    variance_factor: float = 1.0
+    """Calibrates the reported covariance against measured errors."""
+
+    # SI between frames.
+    si_quick_s: float = 0.12
+    si_slow_s: float = 260.0
+    si_slow_mm2: float = 0.015
+    """The least of four sizes of slow residual."""
+    si_memory_s: float = 80.0
+    si_independent_s: float = 2.4
+    signal_band_mm2: float = 0.98
+    """The variance of the gains on the standardised breathing signal less its running means."""
+    signal_square_mm2: float = 0.3
+    """And on its square."""
+    signal_varying_mm2: float = 0.15
+    signal_varying_s: float = 3.8
+    si_variance_factor: float = 1.5
+
+
+FITTED = MotionParameters()

@@ -1,0 +1,106 @@
+"""SI between frames, from a bank of Kalman filters:
+
+    SI = offset + quick residual + slow residual + gains on the breathing signal, its bands and its square
+
+The quick residual is the sum of two opposed processes, which makes it smooth. The filters differ in the sizes of the
+residuals, and half ignore the signal, so the evidence decides how this target moves and what a signal is worth.
+"""
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+from kvtrack.geometry import Floats, Vector
+from kvtrack.jit import kernel
+from kvtrack.kernel_state import KernelState
+from kvtrack.motion import filter_bank
+from kvtrack.motion.filter_bank import LANES, Bank
+from kvtrack.motion.parameters import MotionParameters
+
+OFFSET, SLOW, QUICK, OPPOSED, GAIN, VARYING_GAIN, QUICK_BAND, SLOW_BAND, SQUARE = range(9)
+QUICK_MM = (0.1, 0.45, 1.7, 6.0)
+SLOW_FACTORS = (1.0, 6.0, 36.0, 216.0)
+FREE = LANES // 2
+"""The lanes before this one ignore the signal."""
+UNKNOWN_MM, GAIN_MM = 50.0, 8.0
+TAIL_DEGREES = 6.0
+
+
+class SiBank(Bank):
+    states = SQUARE + 1
+
+
+class SiFilter(KernelState):
+    bank: SiBank
+    evidence: Annotated[Floats, LANES]
+    guided: bool
+    """Whether the mixture includes the filters that follow the signal."""
+
+
+def start(state: SiFilter, parameters: MotionParameters) -> None:
+    bank, lanes = state.bank, np.arange(LANES)
+    first_s, second_s = parameters.si_quick_s, parameters.si_quick_s / 2
+    both_s = first_s * second_s / (first_s + second_s)
+    noise = np.square(QUICK_MM)[lanes % 4] / (first_s / 2 + second_s / 2 - 2 * both_s)
+    bank.lifetime_s[:] = math.inf
+    bank.lifetime_s[[SLOW, QUICK, OPPOSED]] = parameters.si_slow_s, first_s, second_s
+    bank.lifetime_s[VARYING_GAIN] = parameters.signal_varying_s
+    variance = bank.stationary[:, 0]
+    variance[OFFSET], variance[SLOW] = UNKNOWN_MM**2, parameters.si_slow_mm2 * np.take(SLOW_FACTORS, lanes // 4 % 4)
+    variance[QUICK], variance[OPPOSED] = noise * first_s / 2, noise * second_s / 2
+    bank.stationary[OPPOSED, 1] = -noise * both_s
+    variance[GAIN, FREE:], variance[VARYING_GAIN, FREE:] = GAIN_MM**2, parameters.signal_varying_mm2
+    variance[QUICK_BAND:SQUARE, FREE:] = parameters.signal_band_mm2
+    variance[SQUARE, FREE:] = parameters.signal_square_mm2
+    filter_bank.start(bank)
+    weigh(state, False)
+
+
+@kernel
+def weigh(state: SiFilter, guided: bool) -> None:
+    bank, state.guided = state.bank, guided
+    for lane in range(LANES):
+        bank.weight[lane] = state.evidence[lane] if guided or lane < FREE else -math.inf
+    filter_bank.normalise(bank.weight)
+    filter_bank.collapse(bank)
+
+
+@kernel
+def forecast(state: SiFilter, step_s: float, guided: bool, signal: Vector) -> tuple[float, float]:
+    """SI and its variance, this long after the last frame. `signal` is the value and its two running means."""
+    if guided != state.guided:
+        weigh(state, guided)
+    bank, row = state.bank, state.bank.row
+    filter_bank.set_step(bank, step_s)
+    row[OFFSET] = row[SLOW] = row[QUICK] = row[OPPOSED] = 1.0
+    row[GAIN] = row[VARYING_GAIN] = signal[0]
+    row[QUICK_BAND], row[SLOW_BAND] = signal[0] - signal[1], signal[0] - signal[2]
+    row[SQUARE] = math.hypot(2.0, signal[0]) * 4 - 8  # a square that stays tame in a deep breath
+    return filter_bank.expect(bank, row), filter_bank.covary(bank, row, row)
+
+
+@kernel
+def gain_mm(state: SiFilter) -> float:
+    """How far SI moves for each unit of a breath."""
+    mean = state.bank.mixture_mean
+    return float(mean[GAIN] + mean[VARYING_GAIN] + mean[SLOW_BAND])
+
+
+@kernel
+def observe(
+    state: SiFilter, parameters: MotionParameters, step_s: float, si_mm: float, noise_mm2: float, shift_mm2: float
+) -> None:
+    """Takes in a frame at the moment last forecast, after a sudden shift of this variance."""
+    bank = state.bank
+    filter_bank.advance(bank)
+    for lane in range(LANES):
+        bank.covariance[OFFSET, OFFSET, lane] += shift_mm2
+    filter_bank.observe(bank, si_mm, noise_mm2, TAIL_DEGREES, 0.0)
+    counted_s = min(step_s, 3 * parameters.si_independent_s)
+    kept, share = math.exp(-counted_s / parameters.si_memory_s), -math.expm1(-step_s / parameters.si_independent_s)
+    for lane in range(LANES):
+        # Without a signal there is nothing to choose between a filter that would follow one and its fellow.
+        alike = lane if state.guided else lane % FREE
+        state.evidence[lane] = kept * state.evidence[lane] + share * bank.log_likelihood[alike]
+    weigh(state, state.guided)

@@ -1,0 +1,43 @@
+"""What can go wrong between sparse kV frames: a target that moves too much, or a breathing signal that misleads."""
+
+import math
+
+from kvtrack.belief import SIGMAS_95
+from kvtrack.clock import CONTINUOUS_S
+from kvtrack.kernel_state import Many
+from kvtrack.motion import si_filter, step
+from kvtrack.plan import MAX_KV_INTERVAL_S
+from kvtrack.safety.faults import NO_FAULT, Fault
+
+MISMATCH_MM, MISMATCH_SIGMAS, MISMATCH_FRAMES = 3.0, 3.0, 2
+"""The signal no longer holds once so many frames in a row have found SI this far from where it put it."""
+
+
+class SparseWatch:
+    def __init__(self, track: Many[step.Track]) -> None:
+        self._track, self._state = track, track[0]
+        self._frame_s, self._gap_s, self._interval_s = -math.inf, math.inf, 0.0
+        self._relies_on_signal, self._misses = False, 0
+
+    def see(self, time_s: float) -> float:
+        """Takes the kV frame just located. Returns how wide an interval grows by the next, without a signal."""
+        gap_s = time_s - self._frame_s
+        self._interval_s = min(gap_s, self._gap_s, MAX_KV_INTERVAL_S)  # one long gap is a pause
+        self._frame_s, self._gap_s = time_s, gap_s
+        state, sparse = self._state, gap_s > CONTINUOUS_S
+        guided = bool(state.target.si.guided)
+        if guided:
+            self._relies_on_signal = state.target.si.bank.weight[si_filter.FREE :].sum() > 0.5
+        far = sparse and guided and abs(state.si_miss_mm) > max(MISMATCH_MM, MISMATCH_SIGMAS * state.si_miss_mm2**0.5)
+        self._misses = self._misses + 1 if far else 0
+        if self._interval_s <= CONTINUOUS_S or guided:
+            return 0.0
+        step.forecast(self._track, time_s + self._interval_s)
+        return SIGMAS_95 * math.sqrt(state.target.covariance_mm2.diagonal().max())
+
+    def faults(self, time_s: float) -> Fault:
+        if not self._relies_on_signal or max(self._gap_s, time_s - self._frame_s) <= CONTINUOUS_S:
+            return NO_FAULT
+        if not step.has_signal(self._track, time_s):
+            return Fault.BREATHING_LOST
+        return Fault.BREATHING_MISMATCH if self._misses >= MISMATCH_FRAMES else NO_FAULT

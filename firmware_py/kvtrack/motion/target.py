@@ -1,0 +1,249 @@
+"""The target's position with its covariance, at any moment. SI comes from `si_filter`, and LR and AP from `blend`."""
+
+import math
+from typing import Annotated
+
+from kvtrack.geometry import Floats, Vector, to_room_axes
+from kvtrack.jit import kernel
+from kvtrack.kernel_state import KernelState
+from kvtrack.motion import blend, breathing, filter_bank, regressors, si_filter
+from kvtrack.motion.blend import Blend, Direction
+from kvtrack.motion.breathing import Signal
+from kvtrack.motion.parameters import MotionParameters
+from kvtrack.motion.ray import Ray
+from kvtrack.motion.regressors import BREATHING, CREEP, FIRST_BAND, MEANS_S, TERMS, Regressors, running_mean
+from kvtrack.motion.si_filter import SiFilter
+
+LEAST_STEP_S = 1e-3
+PAUSE_S = 15.0
+"""Long enough for someone to move the couch."""
+USEFUL_SPACING_MM2 = 20.0**2
+WRONG_WITHIN_MM = 16.0
+"""The width over which wrong sightings are spread."""
+_STEP_TAIL_DEGREES = 8.0
+_NO_SIGNAL = (0.0, 0.0, 0.0)
+
+
+class Target(KernelState):
+    parameters: MotionParameters
+    signal: Signal
+    si: SiFilter
+    regressors: Regressors
+    blend: Blend
+
+    frames: int
+    frame_s: float
+    """The last frame's time, and its angle, the breathing signal then and the speed of SI."""
+    angle_deg: float
+    signal_then: Annotated[Floats, 3]
+    si_mm_per_s: float
+    si_surprise: float
+    usual_si_surprise: float
+
+    baseline_mm2: float
+    swing_mm2: float
+    """After the last frame: the variance of all but the residual in the least known direction, and the residual's."""
+    position_mm: Annotated[Floats, 3]
+    """At the moment last forecast or observed."""
+    covariance_mm2: Annotated[Floats, 3, 3]
+
+
+def start(state: Target, parameters: MotionParameters, ap_per_si: float) -> None:
+    for name, value in vars(parameters).items():
+        setattr(state.parameters, name, value)
+    si_filter.start(state.si, parameters)
+    blend.start(state.blend, parameters, ap_per_si)
+    state.si_surprise = state.usual_si_surprise = 1.0
+
+
+@kernel
+def forecast(state: Target, time_s: float) -> None:
+    """Fills in the position and its covariance, from the frames and the signal so far."""
+    step_s = _step_s(state, time_s)
+    si_mm, si_mm2 = _forecast_si(state, time_s, step_s)
+    if state.frames:
+        regressors.look_ahead(state.regressors, si_mm, step_s, _bends_mm(state, time_s, step_s))
+    else:
+        regressors.look_ahead(state.regressors, 0.0, 0.0, _NO_SIGNAL)
+    horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
+    factor, unseen = state.parameters.variance_factor, _hidden_shift(state.parameters, step_s)
+    unseen *= state.parameters.shift_mm2 / 2
+    xx, xz, zz = horizontal_mm2
+    horizontal_mm2 = factor * (xx + unseen), factor * xz, factor * (zz + unseen)
+    _publish(state, horizontal_mm, horizontal_mm2, si_mm, state.parameters.si_variance_factor * si_mm2)
+
+
+@kernel
+def observe(state: Target, ray: Ray, wrong: float) -> None:
+    """Takes in a frame, and fills in the position and its covariance.
+
+    `wrong` is the probability that the ray rests on a wrong sighting, which nothing else has checked.
+    """
+    parameters, bank = state.parameters, state.blend.bank
+    step_s, late_s = _step_s(state, ray.time_s), max(state.frame_s - ray.time_s, 0.0) * (state.frames > 0)
+    time_s, across = ray.time_s + late_s, to_room_axes(1.0, 0.0, ray.seen_from)
+    along = -across[1], across[0]
+    # A frame that another has overtaken is carried forward at the target's speed, with that much more doubt.
+    overtaken_mm = state.si_mm_per_s * late_s
+    gain = gain_on_si(state)
+    across_mm = ray.across_mm + overtaken_mm * _dot(gain, across) - ray.across_slope * ray.depth_mm
+    noise_mm2, si_mm = ray.variance_mm2 + overtaken_mm**2 / 4, ray.si_mm + overtaken_mm
+    sight = across[0] - ray.across_slope * along[0], across[1] - ray.across_slope * along[1]
+    clutter = wrong / WRONG_WITHIN_MM
+    prior = -math.expm1(-parameters.steps_per_s * step_s)
+
+    si_miss_mm, si_step, si_mm = _observe_si(state, time_s, step_s, si_mm, noise_mm2, prior)
+    horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
+    miss_mm, miss_mm2 = across_mm - _dot(horizontal_mm, sight), _along(horizontal_mm2, sight) + noise_mm2
+    across_step, believed = _sudden(miss_mm, miss_mm2 + parameters.white_mm2, prior, clutter)
+    spacing_miss_mm = ray.spacing_depth_mm - _dot(horizontal_mm, along)
+    spacing_step, _ = _sudden(spacing_miss_mm, _along(horizontal_mm2, along) + ray.spacing_variance_mm2, prior, 0.0)
+
+    # The larger a step that is seen, the likelier that it also went along the beam.
+    with_si = si_step / (1 + (parameters.si_step_mm / si_miss_mm) ** 4)
+    with_across = across_step / (1 + (parameters.across_step_mm / miss_mm) ** 4)
+    shifting = 1 - (1 - _hidden_shift(parameters, step_s)) * (1 - with_si) * (1 - with_across) * (1 - spacing_step)
+    unseen_mm2 = shifting * parameters.shift_mm2 + spacing_step * spacing_miss_mm**2
+    shift_mm2 = _turned(0.0, unseen_mm2, across)
+    blend.widen(state.blend, _turned(parameters.lasting_step * across_step * miss_mm**2, 0.0, across))
+    blend.advance(state.blend, parameters, state.si_surprise / state.usual_si_surprise)
+    blend.interact(state.blend, -math.expm1(-step_s / parameters.settling_s), min(shifting, 0.999), shift_mm2)
+
+    blend.write_row(bank.row, state.regressors.values, sight)
+    filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2, parameters.tail_degrees, clutter)
+    alike = math.cos(math.radians(ray.seen_from.angle_deg - state.angle_deg)) ** 2
+    blend.credit(state.blend, parameters, 1 - alike * math.exp(-step_s / parameters.independent_s), step_s)
+    spacing_mm2 = ray.spacing_variance_mm2 * (1 + parameters.spacing_s / step_s)
+    if spacing_mm2 < USEFUL_SPACING_MM2:
+        blend.write_row(bank.row, state.regressors.values, along)
+        filter_bank.observe(bank, ray.spacing_depth_mm, spacing_mm2, parameters.tail_degrees, 0.0)
+    blend.weigh(state.blend)
+    state.frames, state.frame_s, state.angle_deg = state.frames + 1, time_s, ray.seen_from.angle_deg
+
+    state.baseline_mm2, state.swing_mm2 = blend.spreads_mm2(state.blend, state.regressors.values)
+    horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, 0.0, state.regressors.values)
+    # What is too quick for the filters is still real, so a frame that is believed has the last word across its beam.
+    depth_mm, left_mm = _dot(horizontal_mm, along), believed * (across_mm - _dot(horizontal_mm, sight))
+    across_mm2 = believed * noise_mm2 + (1 - believed) * _along(horizontal_mm2, across)
+    _publish(
+        state,
+        (horizontal_mm[0] + left_mm * across[0], horizontal_mm[1] + left_mm * across[1]),
+        _turned(across_mm2, parameters.variance_factor * _along(horizontal_mm2, along), across),
+        si_mm + ray.si_slope * (depth_mm - ray.depth_mm),
+        noise_mm2,
+    )
+
+
+@kernel
+def _observe_si(
+    state: Target, time_s: float, step_s: float, si_mm: float, noise_mm2: float, prior: float
+) -> tuple[float, float, float]:
+    """Returns by how much SI missed its forecast, the probability that this was a sudden step, and SI as now known."""
+    parameters = state.parameters
+    expected_mm, expected_mm2 = _forecast_si(state, time_s, step_s)
+    miss_mm, miss_mm2 = si_mm - expected_mm, expected_mm2 + noise_mm2
+    sudden, _ = _sudden(miss_mm, miss_mm2, prior, 0.0)
+    slip_mm2, bends_mm = _slip_mm2(state), _bends_mm(state, time_s, step_s)
+    si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, sudden * miss_mm**2 + slip_mm2)
+    si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
+
+    surprise = min(miss_mm**2 / miss_mm2, _STEP_TAIL_DEGREES**2)
+    counted_s = min(step_s, regressors.LONGEST_STEP_S)
+    state.si_surprise -= math.expm1(-step_s / parameters.activity_s) * (surprise - state.si_surprise)
+    state.usual_si_surprise += counted_s / regressors.HABIT_S * (surprise + 1e-3 - state.usual_si_surprise)
+    if state.frames:
+        pace = (si_mm - state.regressors.si_mm) / step_s
+        state.si_mm_per_s += min(step_s / regressors.LONGEST_STEP_S, 1.0) * (pace - state.si_mm_per_s)
+    regressors.look_ahead(state.regressors, si_mm, step_s, bends_mm)
+    regressors.accept(state.regressors, si_mm, step_s, parameters.breathing_mm2)
+    state.signal.slip2 = 0.0
+    state.signal_then[0], state.signal_then[1], state.signal_then[2] = _signal(state, time_s)
+    return miss_mm, sudden, si_mm
+
+
+@kernel
+def _sudden(miss_mm: float, variance_mm2: float, prior: float, clutter: float) -> tuple[float, float]:
+    """The probabilities that an innovation is a sudden step, whose size may be anything, and that it is no clutter."""
+    usual = math.exp(filter_bank.log_student(miss_mm**2 / variance_mm2, variance_mm2, _STEP_TAIL_DEGREES))
+    step = prior / (2 * math.sqrt(variance_mm2 + miss_mm**2 + 1))
+    return step / (usual + step + clutter), (usual + step) / (usual + step + clutter)
+
+
+@kernel
+def _hidden_shift(parameters: MotionParameters, step_s: float) -> float:
+    unwatched = -math.expm1(-((step_s / PAUSE_S) ** 4))
+    return min(parameters.hidden_shifts_per_s * step_s + parameters.shift_at_pause * unwatched, 1.0)
+
+
+@kernel
+def _step_s(state: Target, time_s: float) -> float:
+    return max(time_s - state.frame_s, LEAST_STEP_S) if state.frames else LEAST_STEP_S
+
+
+@kernel
+def _signal(state: Target, time_s: float) -> Vector:
+    return breathing.at(state.signal, time_s) if breathing.is_live(state.signal, time_s) else _NO_SIGNAL
+
+
+@kernel
+def _slip_mm2(state: Target) -> float:
+    return state.signal.slip2 * si_filter.gain_mm(state.si) ** 2
+
+
+@kernel
+def _forecast_si(state: Target, time_s: float, step_s: float) -> tuple[float, float]:
+    guided = breathing.is_live(state.signal, time_s)
+    si_mm, si_mm2 = si_filter.forecast(state.si, step_s, guided, _signal(state, time_s))
+    return si_mm, si_mm2 + _slip_mm2(state)
+
+
+@kernel
+def _bends_mm(state: Target, time_s: float, step_s: float) -> Vector:
+    """Since the last frame, SI is taken to have left the straight line as the breathing signal did."""
+    now, then, gain_mm = _signal(state, time_s), state.signal_then, si_filter.gain_mm(state.si)
+    quick = now[1] - running_mean(then[1], then[0], now[0], step_s / MEANS_S[0])
+    return gain_mm * quick, gain_mm * (now[2] - running_mean(then[2], then[0], now[0], step_s / MEANS_S[1])), 0.0
+
+
+@kernel
+def gain_on_si(state: Target) -> Direction:
+    """How far LR and AP move with a millimetre of SI."""
+    mean, creeping = state.blend.bank.mixture_mean, state.regressors.creeping
+    lr = (1 - creeping) * mean[2 * BREATHING] + creeping * mean[2 * CREEP]
+    ap = (1 - creeping) * mean[2 * BREATHING + 1] + creeping * mean[2 * CREEP + 1]
+    for term in range(FIRST_BAND + 1, TERMS):
+        lr, ap = lr + mean[2 * term], ap + mean[2 * term + 1]
+    return lr, ap
+
+
+@kernel
+def _publish(state: Target, horizontal_mm: Direction, horizontal_mm2: Vector, si_mm: float, si_mm2: float) -> None:
+    """LR and AP were worked out for a known SI, so they take on their share of its doubt."""
+    state.position_mm[0], state.position_mm[1], state.position_mm[2] = horizontal_mm[0], si_mm, horizontal_mm[1]
+    lr, ap = gain_on_si(state)
+    path, covariance = (lr, 1.0, ap), state.covariance_mm2
+    for i in range(3):
+        for j in range(3):
+            covariance[i, j] = si_mm2 * path[i] * path[j] + (0.0 if 1 in (i, j) else horizontal_mm2[(i + j) // 2])
+
+
+@kernel
+def _dot(a: Direction, b: Direction) -> float:
+    return a[0] * b[0] + a[1] * b[1]
+
+
+@kernel
+def _along(covariance: Vector, direction: Direction) -> float:
+    x, z = direction
+    return covariance[0] * x * x + 2 * covariance[1] * x * z + covariance[2] * z * z
+
+
+@kernel
+def _turned(across_mm2: float, depth_mm2: float, across: Direction) -> Vector:
+    """The covariance of LR and AP, from the variances across the beam and along it."""
+    x, z = across
+    return (
+        across_mm2 * x * x + depth_mm2 * z * z,
+        (across_mm2 - depth_mm2) * x * z,
+        across_mm2 * z * z + depth_mm2 * x * x,
+    )

@@ -1,0 +1,66 @@
+"""The operator's next step, worked out from the belief: how far to turn for another view, or how to move the couch."""
+
+import math
+from typing import NamedTuple
+
+from kvtrack.belief import RESOLVED_MM, SIGMAS_95, Belief
+from kvtrack.geometry import Vector
+from kvtrack.plan import PATIENT_SIGNS, PatientPosition, PlannedAt
+from kvtrack.safety.faults import Fault
+from kvtrack.safety.gate import Gate
+from kvtrack.safety.resting import Basis, RecentPositions
+from kvtrack.safety.result import Hold, Result, State
+
+LEAST_TURN_DEG = 10.0
+SUGGESTION_LASTS_S = 180.0
+"""After this long without frames the target may be anywhere, so a suggested shift is withdrawn."""
+_WANTS_A_VIEW = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
+
+
+class Suggestion(NamedTuple):
+    shift_mm: Vector
+    """The couch move, in room axes, that brings the target's resting place to the plan."""
+    basis: Basis
+
+
+class Advice(NamedTuple):
+    arc_needed_deg: float
+    """About how far to turn the gantry, with kV only, before depth is known; 0 if it is. One MV frame does as well."""
+    suggestion: Suggestion | None
+    """None while depth is not known, or the target has not been watched for long enough."""
+
+
+class Adviser:
+    def __init__(self, planned_at: PlannedAt, lying: PatientPosition) -> None:
+        self._recent = RecentPositions(planned_at, PATIENT_SIGNS[lying][1])
+
+    def note(self, time_s: float, result: Result) -> None:
+        belief = result.belief
+        if result.state is State.TRACKING and belief.position_mm and belief.baseline_mm2 < RESOLVED_MM**2:
+            self._recent.add(time_s, belief.position_mm, belief.couch_deg)
+        elif belief.baseline_mm2 >= RESOLVED_MM**2:  # what came before is no longer where the target is known to be
+            self.forget()
+
+    def forget(self) -> None:
+        self._recent.clear()
+
+    def advise(self, result: Result, gate: Gate) -> Advice:
+        belief, wanted_mm = result.belief, RESOLVED_MM
+        if result.hold is Hold.UNCERTAIN:
+            wanted_mm = min(wanted_mm, gate.settings.margin_mm / SIGMAS_95 / 2)
+        waiting = result.state is State.LEARNING or result.hold is Hold.UNCERTAIN or result.faults & _WANTS_A_VIEW
+        needed_deg = turn_needed_deg(belief, wanted_mm)
+        if result.state is State.LEARNING or (waiting and needed_deg):
+            needed_deg = max(needed_deg, LEAST_TURN_DEG)
+        if (resting := self._recent.resting()) is None:
+            return Advice(needed_deg, None)
+        x, y, z = resting.position_mm
+        return Advice(needed_deg, Suggestion((-x, -y, -z), resting.basis))
+
+
+def turn_needed_deg(belief: Belief, wanted_mm: float) -> float:
+    """A view α from the last measures the unknown direction with the variance of both views' swing, over sin² α."""
+    if belief.baseline_mm2 <= wanted_mm**2:
+        return 0.0
+    sine2 = 2 * belief.swing_mm2 * (1 / max(wanted_mm**2, 1e-6) - 1 / belief.baseline_mm2)
+    return math.degrees(math.asin(math.sqrt(min(sine2, 1.0))))
