@@ -15,8 +15,8 @@ from kvtrack.geometry import Floats, Vector
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.record import Entry, Timing
+from kvtrack.safety.advice import Advice
 from kvtrack.safety.faults import Fault
-from kvtrack.safety.resting import Resting
 from kvtrack.safety.result import Hold, Result, State, state_when_lost
 from kvtrack.service.journal import Journal
 from kvtrack.service.logs import describe
@@ -43,12 +43,11 @@ class Summary(NamedTuple):
 
     awaiting_resume: bool
     grace_left_s: float
-    arc_needed_deg: float
-    resting: Resting | None
+    advice: Advice
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Summary":
-        return cls(pipeline.awaiting_resume, pipeline.grace_left_s, pipeline.arc_needed_deg(), pipeline.resting())
+        return cls(pipeline.awaiting_resume, pipeline.grace_left_s, pipeline.advice())
 
 
 class Image(NamedTuple):

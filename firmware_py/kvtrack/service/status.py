@@ -14,6 +14,7 @@ from kvtrack.frame import Counts, Frame, Sightings
 from kvtrack.geometry import Floats, project, to_pixel
 from kvtrack.ports import Message, Vendor
 from kvtrack.record import result_fields
+from kvtrack.safety.advice import SUGGESTION_LASTS_S
 from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.safety.result import Hold, advice
 from kvtrack.service.commands import Commands
@@ -48,10 +49,10 @@ def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[st
     summary, plan, setup, now_s = fraction.summary, fraction.plan, fraction.setup, fraction.journal.clock()
     kv, mv, breathing = fraction.images.get("kv"), fraction.images.get("mv"), fraction.breathing
     suggested = None
-    if resting := summary.resting:
-        shift_mm = (-resting.position_mm[0], -resting.position_mm[1], -resting.position_mm[2])
+    if summary.advice.suggestion and fraction.imaged_s is not None and now_s - fraction.imaged_s < SUGGESTION_LASTS_S:
+        shift_mm, basis = summary.advice.suggestion
         readout = couch.to_readout(shift_mm, vendor, fraction.couch_angle_deg)
-        suggested = {"shift_mm": shift_mm, **readout._asdict(), "basis": resting.basis}
+        suggested = {"shift_mm": shift_mm, **readout._asdict(), "basis": basis}
     return {
         "record": fraction.journal.name,
         "label": plan.label,
@@ -66,7 +67,7 @@ def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[st
         "left_out": [marker + 1 for marker in fraction.result.belief.left_out],
         "awaiting_resume": summary.awaiting_resume,
         "grace_left_s": summary.grace_left_s,
-        "arc_needed_deg": summary.arc_needed_deg,
+        "arc_needed_deg": summary.advice.arc_needed_deg,
         "couch_in_frames": fraction.couch_in_frames,
         "couch_readout": setup.readout and setup.readout._asdict(),
         "couch_angles": couch.Angles(*fraction.couch.rotation_deg if fraction.couch else setup.angles)._asdict(),

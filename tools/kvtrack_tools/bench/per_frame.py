@@ -11,7 +11,6 @@ from statistics import median
 import numpy as np
 
 from kvtrack.config import CoreSettings
-from kvtrack.events import Seen
 from kvtrack.geometry import Floats
 from kvtrack.pipeline import Pipeline
 from kvtrack.safety.result import State

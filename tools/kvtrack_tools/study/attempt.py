@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from kvtrack.belief import Belief
 from kvtrack.frame import Exposure, Sightings
 from kvtrack.geometry import Floats, View
-from kvtrack.motion.estimator import MotionEstimator, published_method
+from kvtrack.motion.estimator import MotionEstimator
+from kvtrack.motion.methods import depth_method
 from kvtrack.motion.ray import Ray
 from kvtrack.motion.settings import MethodName, MotionSettings
 from kvtrack_tools.study.fraction import SAD_MM, Fraction
@@ -67,7 +68,7 @@ def squared_errors_mm2(fraction: Fraction, method: MethodName) -> list[float]:
 
 
 def _positions_mm(rays: list[Ray], settings: MotionSettings) -> Floats:
-    method, positions_mm = published_method(settings), []
+    method, positions_mm = depth_method(settings), []
     assert method, "blend has no window"
     for ray in rays:
         positions_mm.append(method.locate(ray))
@@ -82,5 +83,5 @@ def _feed(estimator: MotionEstimator, fraction: Fraction) -> Iterator[tuple[Expo
         frames = zip(session.time_s.tolist(), session.kv_angle_deg.tolist(), session.uv_mm[:, None], strict=True)
         for time_s, angle_deg, uv_mm in frames:
             exposure = Exposure(time_s, View(angle_deg, SAD_MM, session.sdd_mm), acquisition)
-            yield exposure, estimator.update(Sightings(exposure, uv_mm, scores))
+            yield exposure, estimator.update(Sightings(exposure, uv_mm, scores), time_s)
             estimator.refit()
