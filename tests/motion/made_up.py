@@ -69,7 +69,7 @@ class Run:
         for k in range(len(case.time)):
             if before and k in before:
                 before[k](estimator)
-            self.estimates.append(estimator.update(case.sightings(k)))
+            self.estimates.append(estimator.update(case.sightings(k), float(case.time[k])))
             estimator.refit()
         self.position, self.rotation, self.predicted = map(
             self._vectors, ("position_mm", "rotation_deg", "predicted_mm")
