@@ -146,6 +146,7 @@ def test_the_plan_is_found_beside_the_site_file(tmp_path):
         ("arcs: [{rate_hz: 5, kv_interval_s: 3}]", "not both"),
         ("arcs: [{on_demand: true}]", "needs kv_interval_s"),
         ("arcs: [{setup_pair: true, speed_deg_s: 3}]", "takes only start_deg"),
+        ("source: mv", "gives the MV frames too"),
         ("rows: 600", "only 512 columns and 512 rows"),
         ("motion: {kind: breathing, period: 3}", "period: unknown key"),
         ("faults: [{kind: fire}]", "faults > entry 1 > kind"),

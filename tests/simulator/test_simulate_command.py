@@ -9,17 +9,16 @@ from kvtrack.errors import InputError
 from kvtrack.geometry import project, to_pixel
 from kvtrack.plan import Plan
 from kvtrack.settings import load
-from kvtrack_drivers.scans.scan import open_scan
 from kvtrack_drivers.simulator.examples import EXAMPLES
 from kvtrack_tools.cli import build_app
-from kvtrack_tools.site import read_folder_settings
+from kvtrack_tools.site import open_site_scan
 
 
 def simulate(out, *arguments):
     words = ["simulate", *map(str, arguments), "--out", str(out)]
     assert CliRunner().invoke(build_app("simulate"), words, catch_exceptions=False).exit_code == 0
     truth = list(csv.DictReader((out / "truth.csv").read_text().splitlines()))
-    return list(open_scan(out / "frames", read_folder_settings(out / "site.yaml"))), truth
+    return list(open_site_scan(out / "frames", out / "site.yaml")), truth
 
 
 @pytest.mark.parametrize("machine", ["elekta-xvi", "elekta-xvi-1024", "varian-obi", "varian-truebeam"])
@@ -45,6 +44,17 @@ def test_the_scene_file_that_is_written_gives_the_same_scan_again(tmp_path, name
     assert np.array_equal(first[-1].pixels, again[-1].pixels)
     plan = load(Plan, tmp_path / "again" / "plan.yaml")
     assert (plan.markers, plan.gate) == (EXAMPLES[name].plan.markers, EXAMPLES[name].plan.gate)
+
+
+def test_mv_frames_read_back_among_the_kv_frames_with_the_markers_where_the_truth_says(tmp_path):
+    frames, truth = simulate(tmp_path, "portal", "--duration-s", 4, "--rate-hz", 0.25, "--portal-hz", 0.5)
+    assert [frame.exposure.source for frame in frames] == [row["source"] for row in truth] == ["kv", "kv", "mv", "mv"]
+    frame, row = frames[-1], truth[-1]
+    assert frame.exposure.view.angle_deg == pytest.approx(float(row["mv_angle_deg"]))
+    shown = [(round(float(row[f"row{k}"])), round(float(row[f"column{k}"]))) for k in (1, 2, 3) if row[f"row{k}"]]
+    assert shown
+    for r, c in shown:
+        assert frame.pixels[r, c] < 0.98 * np.median(frame.pixels[r - 8 : r + 9, c - 8 : c + 9])
 
 
 def test_a_triggered_scan_declares_its_interval_and_its_signal_shares_the_frames_clock(tmp_path):

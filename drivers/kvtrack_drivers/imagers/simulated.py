@@ -5,8 +5,8 @@ from threading import Event
 
 from kvtrack.ports import Arrival, Deliver
 from kvtrack.safety.result import Result
-from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
 from kvtrack_drivers.simulator.playback import Playback
+from kvtrack_drivers.simulator.treatment_settings import TreatmentSettings
 
 # A frame is rendered just before it is due, when the tracker has long finished with the one before.
 RENDER_AHEAD_S = 0.03
@@ -15,7 +15,7 @@ RENDER_AHEAD_S = 0.03
 class SimulatedImager:
     simulated = True
 
-    def __init__(self, settings: SimulatedSettings) -> None:
+    def __init__(self, settings: TreatmentSettings) -> None:
         self._settings, self._playback = settings, Playback(settings)
         self.scene = self._playback.scene
         self.vendor = self.scene.vendor

@@ -13,12 +13,12 @@ from kvtrack.frame import Beam
 from kvtrack.geometry import to_pixel
 from kvtrack.plan import MAX_KV_INTERVAL_S, Imaging, Plan
 from kvtrack.tables import csv_bytes
-from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
-from kvtrack_drivers.scans.scan_writer import CONVENTIONS, EPOCH_S, write_scan
+from kvtrack_drivers.scans.scan_writer import CONVENTIONS, EPOCH_S, PORTAL_CONVENTIONS, write_scan
 from kvtrack_drivers.simulator.arcs import Shot, frame_count, length_s, sample_times_s, shots
 from kvtrack_drivers.simulator.detector import rendered_part
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import Arc
+from kvtrack_drivers.simulator.treatment_settings import TreatmentSettings
 
 MAX_FRAMES, MAX_SAMPLES = 100_000, 1_000_000
 FRAMES, PLAN, SITE, SCENE, TRUTH = "frames", "plan.yaml", "site.yaml", "scene.yaml", "truth.csv"
@@ -29,7 +29,7 @@ _POSE_COLUMNS = ("lr_mm", "si_mm", "ap_mm", "about_lr_deg", "about_si_deg", "abo
 
 
 def export_scan(
-    folder: Path, settings: SimulatedSettings, plan: Plan, progress: Callable[[list[Shot]], Iterable[Shot]] = iter
+    folder: Path, settings: TreatmentSettings, plan: Plan, progress: Callable[[list[Shot]], Iterable[Shot]] = iter
 ) -> int:
     """Returns the number of frames. Whatever can be refused is refused before anything is written."""
     _check_writable(folder, settings)
@@ -49,12 +49,12 @@ def export_scan(
         rows = ([f"{EPOCH_S + sample.time_s:.4f}", f"{sample.value:.6g}"] for sample in samples)
         (folder / BREATHING).write_bytes(csv_bytes([["time_s", "breathing"], *rows]))
     _write_yaml(folder / PLAN, plan.model_dump(mode="json", exclude_defaults=True))
-    _write_yaml(folder / SITE, {"imager": _folder_imager(settings), "plan": PLAN})
+    _write_yaml(folder / SITE, _site(settings, any(shot.source == "mv" for shot in taken)))
     _write_yaml(folder / SCENE, settings.model_dump(mode="json", exclude_none=True) | {"plan": PLAN})
     return len(taken)
 
 
-def _check_writable(folder: Path, settings: SimulatedSettings) -> None:
+def _check_writable(folder: Path, settings: TreatmentSettings) -> None:
     machine = settings.preset
     for name in (FRAMES, PLAN, SITE, SCENE, TRUTH, BREATHING):
         if (folder / name).exists():
@@ -82,7 +82,7 @@ def _check_writable(folder: Path, settings: SimulatedSettings) -> None:
         raise InputError(folder, f"{count} frames need about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free")
 
 
-def _as_treated(plan: Plan, settings: SimulatedSettings) -> Plan:
+def _as_treated(plan: Plan, settings: TreatmentSettings) -> Plan:
     """A plan that leaves it open declares the triggered imaging that the arcs use."""
     interval_s = max(arc.kv_interval_s or 0.0 for arc in settings.arcs)
     if plan.imaging.kv_interval_s or not interval_s:
@@ -90,7 +90,7 @@ def _as_treated(plan: Plan, settings: SimulatedSettings) -> Plan:
     return plan.model_copy(update={"imaging": Imaging(kv_interval_s=min(interval_s, MAX_KV_INTERVAL_S))})
 
 
-def _rate_hz(arc: Arc, settings: SimulatedSettings) -> float:
+def _rate_hz(arc: Arc, settings: TreatmentSettings) -> float:
     return 1 / arc.kv_interval_s if arc.kv_interval_s else arc.rate_hz or settings.preset.usual_rate_hz
 
 
@@ -109,12 +109,15 @@ def _truth_row(scene: Scene, shot: Shot) -> list[str]:
     return [*cells, str(shot.acquisition), faults, shot.source, mv_angle]
 
 
-def _folder_imager(settings: SimulatedSettings) -> dict[str, Any]:
-    machine = settings.preset
-    imager = {"driver": "folder", "machine": machine.files_as, "path": FRAMES, **CONVENTIONS[machine.files_as]}
-    if machine.files_as == "varian-obi":
-        imager["frame_rate_hz"] = _rate_hz(settings.arcs[0], settings)
-    return imager
+def _site(settings: TreatmentSettings, with_portal: bool) -> dict[str, Any]:
+    machine = settings.preset.files_as
+    folder: dict[str, object] = {"driver": "folder", "machine": machine, "path": FRAMES}
+    sections = {"imager": folder | CONVENTIONS[machine]}
+    if machine == "varian-obi":
+        sections["imager"]["frame_rate_hz"] = _rate_hz(settings.arcs[0], settings)
+    if with_portal:
+        sections["portal"] = folder | PORTAL_CONVENTIONS[machine]
+    return sections | {"plan": PLAN}
 
 
 def _write_yaml(path: Path, content: dict[str, Any]) -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from kvtrack.frame import Beam, Breathing, Frame, LostFrame
 from kvtrack.plan import Plan
-from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
 from kvtrack_drivers.simulator.arcs import Linac, Shot, panel_shots, sample_times_s
+from kvtrack_drivers.simulator.treatment_settings import TreatmentSettings
 
 LAG_S_PER_S = 0.5
 
@@ -25,7 +25,7 @@ class Slot(NamedTuple):
 
 
 class Playback:
-    def __init__(self, settings: SimulatedSettings, plan: Plan | None = None) -> None:
+    def __init__(self, settings: TreatmentSettings, plan: Plan | None = None) -> None:
         self.scene = settings.scene(plan)
         self.linac = Linac(settings.arcs)
         self._settings, self._delay_s = settings, settings.delay_ms / 1000

@@ -1,4 +1,4 @@
-"""Fractions of every imaging technique through the core, on a linac that obeys it, with faults at random."""
+"""Fractions of every imaging technique through the service, on a linac that obeys it, with faults at random."""
 
 import itertools
 import math
@@ -142,7 +142,7 @@ def random_fraction(technique: Technique, seed: int) -> tuple[SimulatedSettings,
     return SimulatedSettings.model_validate(patient | keys), plan
 
 
-def judge(verdicts: Iterator[Verdict], scene: Scene, tally: Tally) -> None:
+def judge(verdicts: list[Verdict], scene: Scene, tally: Tally) -> None:
     """Against where the target is when the verdict is given, so that a late position is a wrong one."""
     assert scene.plan.gate is not None
     tolerance_mm, beyond_s = scene.plan.gate.tolerance_mm.si[1], 0.0

@@ -1,54 +1,58 @@
-"""The core on a simulated linac that obeys it, without waiting.
+"""The whole service on a simulated linac that obeys it, in the scene's own time and so without waiting."""
 
-The host's clock is simulated too, so late frames, coasting and the three sources' timing are as they would be live.
-"""
-
-import math
-from collections.abc import Iterator
+import asyncio
+import tempfile
 from typing import NamedTuple
 
-from kvtrack.config import CoreSettings
-from kvtrack.events import Interrupted, Resumed
-from kvtrack.frame import LostFrame, Tick
-from kvtrack.pipeline import Pipeline
-from kvtrack.safety.faults import Fault
+from kvtrack.config import SiteConfig
+from kvtrack.ports import Message
 from kvtrack.safety.result import Hold, Result
 from kvtrack_drivers.simulator.arcs import Shot
 from kvtrack_drivers.simulator.playback import Playback
-
-TICK_S, SILENCE_S = 0.1, 0.5
+from kvtrack_tools.rehearsal.unpaced import UnpacedService
 
 
 class Verdict(NamedTuple):
     at_s: float
-    """When it is given, in the scene's time."""
+    """When it is sent, in the scene's time."""
     result: Result
-    shot: Shot | None
+    shot: Shot | None = None
+    """The frame that it answers, as it was really taken."""
 
 
-def treat(playback: Playback) -> Iterator[Verdict]:
-    """Stands in for the service, and for an operator who resumes whenever asked to."""
-    plan = playback.scene.plan
-    pipeline, judged_s, kv_s = Pipeline(CoreSettings(), plan), 0.0, 0.0
+def treat(playback: Playback) -> list[Verdict]:
+    """Everything sent under the default settings and the plan's gate, with an operator who resumes when asked to."""
+    with tempfile.TemporaryDirectory(prefix="kvtrack-") as records:
+        site = {"mode": "phantom", "imager": {}, "outputs": [{}], "record": {"directory": records}}
+        return asyncio.run(_Room(playback, SiteConfig.model_validate(site)).treat())
 
-    def obeyed(at_s: float, result: Result, shot: Shot | None = None) -> Verdict:
-        playback.linac.follow(result)
-        if result.hold is Hold.AWAITING_RESUME:
-            pipeline.update(Resumed())
-        return Verdict(at_s, result, shot)
 
-    for arrives_s, _, planned in playback.slots():
-        if plan.imaging.kv_interval_s:
-            while judged_s + TICK_S < arrives_s:
-                judged_s += TICK_S
-                yield obeyed(judged_s, pipeline.step(Tick(judged_s), judged_s))
-        elif kv_s + SILENCE_S < arrives_s:
-            yield obeyed(kv_s + SILENCE_S, pipeline.update(Interrupted(Fault.FRAMES_STOPPED)))
-            kv_s = math.inf
-        if measurement := playback.measure(planned):
-            shot, judged_s = playback.linac.last_taken if isinstance(planned, Shot) else None, arrives_s
-            kv_s = arrives_s if shot and shot.source == "kv" else kv_s
-            if isinstance(measurement, LostFrame):
-                yield obeyed(arrives_s, pipeline.update(Interrupted(measurement.fault)), shot)
-            else:
-                yield obeyed(arrives_s, pipeline.step(measurement, arrives_s), shot)
+class _Room:
+    """An output of the service."""
+
+    name = "simulated linac"
+
+    def __init__(self, playback: Playback, site: SiteConfig) -> None:
+        self._playback = playback
+        self._service = UnpacedService(site, playback.scene.vendor, playback.scene.plan, [self], scene_clock=True)
+        self._verdicts: list[Verdict] = []
+        self._unanswered: Shot | None = None
+
+    async def treat(self) -> list[Verdict]:
+        async with self._service as service:
+            for arrives_s, _, planned in self._playback.slots():
+                await service.wait_until(arrives_s)
+                if measurement := self._playback.measure(planned):
+                    self._unanswered = self._playback.linac.last_taken if isinstance(planned, Shot) else None
+                    if (await service.show(measurement)).result.hold is Hold.AWAITING_RESUME:
+                        await service.do("resume")
+                    self._unanswered = None
+            return list(self._verdicts)
+
+    def send(self, message: Message) -> None:
+        self._playback.linac.follow(message.result)
+        self._verdicts.append(Verdict(self._service.now_s, message.result, self._unanswered))
+        self._unanswered = None
+
+    def close(self) -> None:
+        pass
