@@ -160,7 +160,9 @@ def test_a_six_axis_correction_turns_the_patient_about_the_isocentre_and_then_sh
     assert after.markers_mm == pytest.approx(turn.apply(before.markers_mm) + np.array([-4, 3, 1]))
     assert after.displacement_mm == pytest.approx((after.markers_mm - scene.plan.positions_mm).mean(axis=0))
     assert after.rotation_deg == pytest.approx((2, -1, 3))
-    assert scene.render(1, 0).exposure.couch == ((-4, 3, 1), (2, -1, 3))
+    couch = scene.render(1, 0).exposure.couch
+    assert couch.rotation_deg == (2, -1, 3)
+    assert Rotation.from_euler("z", 3, degrees=True).apply(couch.position_mm) == pytest.approx((-4, 3, 1))
 
 
 def test_at_a_planned_couch_angle_the_position_is_measured_from_the_turned_plan():

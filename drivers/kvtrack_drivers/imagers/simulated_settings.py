@@ -18,9 +18,7 @@ class SimulatedSettings(TreatmentSettings, ImagerSettings):
     @model_validator(mode="after")
     def _is_the_imager(self) -> Self:
         if self.source != "kv":
-            raise ValueError(
-                "a simulated `imager` gives the MV frames too: remove this, and give an arc portal_hz"
-            )
+            raise ValueError("a simulated `imager` gives the MV frames too: remove this, and give an arc portal_hz")
         return self
 
     def build(self) -> "SimulatedImager":

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtrack.frame import Couch
-from kvtrack.geometry import Floats, Vector
-from kvtrack_drivers.simulator.motion import rotation_matrix
+from kvtrack.geometry import Floats, Vector, rotation_matrix, to_couch_axes
 from kvtrack_drivers.simulator.motion_settings import NO_OFFSET
 from kvtrack_drivers.simulator.settings import CouchMove
 
@@ -20,6 +19,7 @@ class CouchPlace(NamedTuple):
     shift_mm: Floats
     rotation_deg: Vector
     read_out: Couch
+    """Along the couch's own axes, as a linac gives it."""
 
 
 class MovingCouch:
@@ -45,9 +45,9 @@ def _when(move: CouchMove) -> float:
 
 def _moved(place: CouchPlace, move: CouchMove) -> CouchPlace:
     rotation_deg, read_out = _sum(place.rotation_deg, move.turn_deg), place.read_out
-    turn = rotation_matrix(np.array(rotation_deg))
+    turn = rotation_matrix(rotation_deg)
     if move.reported:
-        position_mm = _sum(read_out.position_mm or NO_OFFSET, move.shift_mm)
+        position_mm = _sum(read_out.position_mm or NO_OFFSET, to_couch_axes(move.shift_mm, rotation_deg[2]))
         read_out = Couch(position_mm, _sum(read_out.rotation_deg, move.turn_deg))
     return CouchPlace(turn, turn @ place.turn.T @ place.shift_mm + move.shift_mm, rotation_deg, read_out)
 

@@ -54,7 +54,8 @@ EXAMPLES = {
         _gated(three_seeds(), 5),
     ),
     "ball": Example(
-        {"body": "air", "motion": "static", "flex_mm": 0.8, "arcs": [{"speed_deg_s": 6.0}, {"speed_deg_s": -6.0}]},
+        {"body": "air", "motion": "static", "flex_mm": 0.8, "portal": {"gap_mm": 400.0}}
+        | {"arcs": [{"speed_deg_s": 6.0}, {"speed_deg_s": -6.0}]},
         _BALL,
     ),
 }

@@ -61,21 +61,9 @@ def build_breath_depth(motion: TargetMotion, rng: np.random.Generator) -> Depth:
 
 
 def rotation_angles(turn: Floats) -> Floats:
-    """The inverse of `rotation_matrix`."""
+    """The inverse of `geometry.rotation_matrix`."""
     about_y = -math.asin(min(max(turn[2, 0], -1.0), 1.0))
     return np.degrees([math.atan2(turn[2, 1], turn[2, 2]), about_y, math.atan2(turn[1, 0], turn[0, 0])])
-
-
-def rotation_matrix(about_deg: Floats) -> Floats:
-    """Right-handed, about X, then Y, then Z."""
-    (sx, sy, sz), (cx, cy, cz) = np.sin(np.radians(about_deg)).tolist(), np.cos(np.radians(about_deg)).tolist()
-    return np.array(
-        [
-            [cy * cz, sx * sy * cz - cx * sz, cx * sy * cz + sx * sz],
-            [cy * sz, sx * sy * sz + cx * cz, cx * sy * sz - sx * cz],
-            [-sy, sx * cy, cx * cy],
-        ]
-    )
 
 
 class _Wander:

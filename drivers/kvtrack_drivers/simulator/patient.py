@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtrack.errors import InputError
-from kvtrack.geometry import Floats, View, to_room_axes, turn_deg
+from kvtrack.geometry import Floats, View, rotation_matrix, to_room_axes, turn_deg
 from kvtrack.plan import Plan
 from kvtrack_drivers.simulator.anatomy import Body, build_body
 from kvtrack_drivers.simulator.couch import MovingCouch
 from kvtrack_drivers.simulator.fault_settings import SLIDES, Injection
 from kvtrack_drivers.simulator.metal import Rods, build_metal
-from kvtrack_drivers.simulator.motion import build_breath_depth, build_motion, rotation_angles, rotation_matrix
+from kvtrack_drivers.simulator.motion import build_breath_depth, build_motion, rotation_angles
 from kvtrack_drivers.simulator.settings import SceneSettings
 
 
@@ -59,9 +59,9 @@ class Patient:
             elif fault.kind == "all-markers-gone":
                 markers[:] = np.nan
         whole_body_mm = couch.turn @ self._setup_mm + couch.shift_mm
-        turn = couch.turn @ rotation_matrix(pose[3:] + self._setup_deg)
+        turn = couch.turn @ rotation_matrix(tuple((pose[3:] + self._setup_deg).tolist()))
         yaw_deg = min(self._planned_yaws_deg, key=lambda planned: abs(turn_deg(planned, couch.rotation_deg[2])))
-        planned_turn = rotation_matrix(np.array([0.0, 0.0, yaw_deg]))
+        planned_turn = rotation_matrix((0.0, 0.0, yaw_deg))
         displacement_mm = whole_body_mm + inside_mm + (couch.turn - planned_turn) @ self._centroid_mm
         places_mm = planned_turn @ self._centroid_mm + displacement_mm + offsets_mm @ turn.T
         body, rods = self._body, self._metal.rods

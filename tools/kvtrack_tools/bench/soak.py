@@ -63,7 +63,7 @@ async def _long_fraction(folder: Path, frames: int) -> list[Figure]:
                 outside += not np.linalg.norm(error_mm) <= (estimate.error95_mm or 0)
                 too_deep += not np.linalg.norm(error_mm) <= max(estimate.error95_mm or 0, WRONG_ACROSS_MM)
         growth_mb = memory_mb(os.getpid(), "VmRSS") - warm_mb
-    first_s, last_s = np.nanmedian(ages_s[: frames // 10]), np.nanmedian(ages_s[-frames // 10 :])
+    first_s, *_, last_s = map(np.median, np.array_split(ages_s[np.isfinite(ages_s)], 10))
     usual_ms, tail_ms, worst_ms = 1000 * np.nanpercentile(ages_s, [50, 99.9, 100])
     others = f"median {usual_ms:.3f} ms, worst {worst_ms:.1f} ms"
     return [

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack_tools import options
 
 if TYPE_CHECKING:
@@ -37,7 +37,9 @@ def command(
     speed_deg_s: Annotated[float | None, typer.Option(help="Makes it one arc. Negative is anticlockwise.")] = None,
     rate_hz: Annotated[float | None, typer.Option(help="kV frames a second, in continuous imaging.")] = None,
     kv_interval_s: Annotated[float | None, typer.Option(help="Trigger the last arc's kV frames so often.")] = None,
-    portal_hz: Annotated[float | None, typer.Option(help="MV frames a second in the last arc.")] = None,
+    portal_hz: Annotated[
+        float | None, typer.Option(help="MV frames a second while treating, or else in every arc.")
+    ] = None,
     breathing: Annotated[bool, typer.Option("--breathing", help="Also write an external breathing signal.")] = False,
     fault: Annotated[
         list[str] | None, typer.Option(metavar="KIND:AT_S:DURATION_S", help="Such as blank:20:1.5. Repeat for more.")
@@ -60,7 +62,8 @@ def command(
     keys["faults"] += map(_parse_fault, fault or [])
     arcs = keys["arcs"] if speed_deg_s is None else keys["arcs"][:1]
     keys["arcs"] = [arc | _given(duration_s=duration_s, speed_deg_s=speed_deg_s) for arc in arcs]
-    keys["arcs"][-1] |= _given(portal_hz=portal_hz)
+    for arc in [arc for arc in keys["arcs"] if arc["mv_on"] or arc["portal_hz"]] or keys["arcs"]:
+        arc |= _given(portal_hz=portal_hz)
     if kv_interval_s is not None:
         keys["arcs"][-1] |= {"kv_interval_s": kv_interval_s, "rate_hz": None}
     for arc in keys["arcs"]:
@@ -73,8 +76,8 @@ def command(
     planned = load(Plan, plan) if plan else planned
     count = export.export_scan(out, settings, planned, lambda due: track(due, "Writing", console=Console(stderr=True)))
     words = ["kvtrack", "track", out / export.FRAMES, "--plan", out / export.PLAN, "--site", out / export.SITE]
-    print(f"{without_patient_id(out)}: {count} simulated frames, with their truth in {export.TRUTH}. To track them:")
-    print("  " + shlex.join(without_patient_id(str(word)) for word in [*words, "--out", out / "tracked"]))
+    print(f"{out}: {count} simulated frames, with their truth in {export.TRUTH}. To track them:")
+    print("  " + shlex.join(str(word) for word in [*words, "--out", out / "tracked"]))
 
 
 def _load_scene(name: str) -> tuple["SimulatedSettings", "Plan"]:
