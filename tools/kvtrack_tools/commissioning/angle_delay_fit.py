@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from kvtrack.geometry import Floats, View, project
+from kvtrack.geometry import Floats
 from kvtrack_drivers.calibration.calibration_file import Check
 from kvtrack_drivers.calibration.flex import DIRECTIONS
 from kvtrack_tools.commissioning.ball_scan import BallSightings
 from kvtrack_tools.commissioning.flex_fit import found_check, rms_mm
-from kvtrack_tools.commissioning.shift_proof import MAX_RESIDUAL_MM, MIN_ARC_DEG
+from kvtrack_tools.commissioning.shift_proof import MAX_RESIDUAL_MM, MIN_ARC_DEG, residuals_of
 from kvtrack_tools.scans.angles import arc_deg
 
 MIN_OFF_AXIS_MM = 6.0
@@ -29,12 +29,8 @@ class AngleDelayFit(NamedTuple):
 
 
 def fit_angle_delay(ball: BallSightings) -> AngleDelayFit:
-    angles_deg, sad_mm, sdd_mm = np.transpose(ball.views)
-
-    def residuals_mm(unknowns: Floats) -> Floats:
-        x_mm, y_mm, z_mm, delay_s = unknowns
-        views = View(angles_deg + delay_s * ball.speeds_deg_s, sad_mm, sdd_mm)
-        return np.ravel((ball.uv_mm - np.transpose(project(x_mm, y_mm, z_mm, views))) * (sad_mm / sdd_mm)[:, None])
+    def residuals_mm(point_and_delay: Floats) -> Floats:
+        return residuals_of(ball, delay_s=point_and_delay[3])(point_and_delay[:3]).ravel()
 
     fit = least_squares(residuals_mm, np.zeros(4), loss="soft_l1", f_scale=_OUTLIER_MM)
     rms = rms_mm(fit.fun.reshape(-1, 2))
@@ -44,7 +40,9 @@ def fit_angle_delay(ball: BallSightings) -> AngleDelayFit:
         (found_check(ball), ball.size_advice),
         *(
             (
-                Check.of(f"Arc covered, {way} (°)", arc_deg(angles_deg[ball.directions == way]), MIN_ARC_DEG, True),
+                Check.of(
+                    f"Arc covered, {way} (°)", arc_deg(ball.angles_deg[ball.directions == way]), MIN_ARC_DEG, True
+                ),
                 both_ways,
             )
             for way in DIRECTIONS

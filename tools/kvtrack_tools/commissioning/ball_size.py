@@ -35,10 +35,12 @@ def _diameter_mm(frame: Frame) -> float | None:
     if min(window.shape) < 8:
         return None
     sharp = np.log(window.clip(1))
-    brightness = ndimage.gaussian_filter(sharp, 0.7)
-    depth = ndimage.black_tophat(brightness, round(_LARGEST_MM * frame.pixels_per_mm))
-    depth -= np.median(depth)
-    if depth.max() < _MIN_SIGNAL_TO_NOISE * np.median(np.abs(sharp - brightness)):
+    brightness = ndimage.gaussian_filter(ndimage.median_filter(sharp, 3), 0.7)  # without faulty pixels
+    background = ndimage.grey_closing(brightness, round(_LARGEST_MM * frame.pixels_per_mm))
+    in_field = background > background.max() - math.log(2)
+    depth = np.where(in_field, background - brightness, 0.0)
+    depth -= np.median(depth[in_field])
+    if depth.max() <= _MIN_SIGNAL_TO_NOISE * np.median(np.abs(sharp - brightness)[in_field]):
         return None
     labels, _ = ndimage.label(depth > depth.max() / 2)
     area = np.sum(labels == labels.flat[depth.argmax()])

@@ -34,6 +34,9 @@ class Reading(NamedTuple):
     turn_deg: int = 0
 
 
+_AS_READ = Reading()
+
+
 class ShiftProof(NamedTuple):
     stated_mm: Vector
     measured_mm: Floats
@@ -55,7 +58,7 @@ def check_shift_is_telling(shift_mm: Vector) -> None:
 
 def prove_shift(ball: BallSightings, stated_mm: Vector, couch_before_mm: Vector | None, flips: bool) -> ShiftProof:
     """`flips` says that the site has a setting for flipped frames, which only such frames can prove."""
-    measured_mm, residuals_mm = _triangulate(ball, Reading())
+    measured_mm, residuals_mm = _triangulate(ball, _AS_READ)
     # Reversed columns and a source on the opposite side cancel, but for the magnification.
     _, opposite_mm = _triangulate(ball, Reading(u_sign=-1, turn_deg=180))
     side_ratio = min(rms_mm(opposite_mm) / max(rms_mm(residuals_mm), 1e-3), 99.0)
@@ -84,16 +87,16 @@ def prove_shift(ball: BallSightings, stated_mm: Vector, couch_before_mm: Vector 
     return ShiftProof(stated_mm, measured_mm, residuals_mm, checks, advice)
 
 
-def _residuals_mm(ball: BallSightings, reading: Reading) -> Callable[[Floats], Floats]:
+def residuals_of(ball: BallSightings, reading: Reading = _AS_READ, delay_s: float = 0.0) -> Callable[[Floats], Floats]:
     """For a ball at a point: seen less projected, (frames, 2) at the isocentre."""
     angles_deg, sad_mm, sdd_mm = np.transpose(ball.views)
-    views = View(reading.angle_sign * angles_deg + reading.turn_deg, sad_mm, sdd_mm)
+    views = View(reading.angle_sign * (angles_deg + delay_s * ball.speeds_deg_s) + reading.turn_deg, sad_mm, sdd_mm)
     seen_mm = ball.uv_mm * (reading.u_sign, reading.v_sign)
     return lambda at: (seen_mm - np.transpose(project(at[0], at[1], at[2], views))) * (sad_mm / sdd_mm)[:, None]
 
 
 def _triangulate(ball: BallSightings, reading: Reading) -> tuple[Floats, Floats]:
-    residuals_mm = _residuals_mm(ball, reading)
+    residuals_mm = residuals_of(ball, reading)
     fit = least_squares(
         lambda point_mm: residuals_mm(point_mm).ravel(), np.zeros(3), loss="soft_l1", f_scale=_OUTLIER_MM
     )
@@ -110,7 +113,7 @@ def _advice(ball: BallSightings, stated_mm: Vector, measured_mm: Floats, checks:
     explanations = filter(None, (_misreading(ball, stated_mm), _swap(stated_mm, measured_mm)))
     return (
         " Or else: ".join(explanations)
-        or _late_angle(ball, stated_mm, measured_mm)
+        or _late_angle(ball, stated_mm)
         or ball.size_advice
         or "No reversed axis or turned angle explains this. Check the shift that was made, and the ball's mount."
     )
@@ -130,22 +133,20 @@ def _swap(stated_mm: Vector, measured_mm: Floats) -> str:
     return f"The ball moved by {moves}, which is --moved-mm with {change}. Give X (lateral), Y (longitudinal), Z (up)."
 
 
-def _late_angle(ball: BallSightings, stated_mm: Vector, measured_mm: Floats) -> str:
-    """A late angle turns the ball about the gantry's axis, and leaves its distance from that axis alone."""
-    stated, measured = complex(stated_mm[2], stated_mm[0]), complex(measured_mm[2], measured_mm[0])
-    speed_deg_s = float(np.median(ball.speeds_deg_s))
-    if max(abs(abs(measured) - abs(stated)), abs(measured_mm[1] - stated_mm[1])) > MAX_ERROR_MM or not speed_deg_s:
+def _late_angle(ball: BallSightings, stated_mm: Vector) -> str:
+    def misfit_mm(delay_ms: int) -> float:
+        return rms_mm(residuals_of(ball, delay_s=delay_ms / 1000)(np.array(stated_mm)))
+
+    delay_ms = min(range(-MAX_ANGLE_DELAY_MS, MAX_ANGLE_DELAY_MS + 1, 50), key=misfit_mm)
+    if misfit_mm(delay_ms) > min(MAX_RESIDUAL_MM, misfit_mm(0) / 2):
         return ""
-    delay_ms = 1000 * float(np.angle(stated / measured, deg=True)) / speed_deg_s
-    if abs(measured - stated) <= MAX_ERROR_MM or abs(delay_ms) > MAX_ANGLE_DELAY_MS:
-        return ""
-    late = f"about {abs(delay_ms):.0f} ms {'late' if delay_ms > 0 else 'early'}"
+    late = f"about {abs(delay_ms)} ms {'late' if delay_ms > 0 else 'early'}"
     return f"The scan fits if the frames' angles are {late}. Measure that with `kvtrack calibrate delay`."
 
 
 def _misreading(ball: BallSightings, stated_mm: Vector) -> str:
     readings = itertools.starmap(Reading, itertools.product((1, -1), (1, -1), (1, -1), (0, 90, 180, 270)))
-    misfit_mm, best = min((rms_mm(_residuals_mm(ball, reading)(np.array(stated_mm))), reading) for reading in readings)
+    misfit_mm, best = min((rms_mm(residuals_of(ball, reading)(np.array(stated_mm))), reading) for reading in readings)
     changes = [
         change
         for change, applies in (
