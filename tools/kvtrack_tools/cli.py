@@ -33,9 +33,9 @@ def build_app(wanted: str = "") -> typer.Typer:
     def kvtrack(version: _Version = False) -> None:
         """Tumour tracking and beam gating from a linac's kV imager. Research software, not a medical device."""
 
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
     for name in [wanted] if wanted in names else names:
-        command = import_module(f"{commands.__name__}.{name}").command
+        command = import_module(f"{commands.__name__}.{name.replace('-', '_')}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -10,11 +10,13 @@ def command(config: options.Config) -> None:
     site = load_site(config)
     effective = site.config.model_dump(mode="json") | {
         "gate": site.config.gate_for(site.plan).model_dump(mode="json"),
-        "imager": site.imager.model_dump(mode="json", exclude_none=True),
         "outputs": [output.model_dump(mode="json") for output in site.outputs],
         "control_socket": str(site.config.socket_path),
     }
-    order = ("mode", "imager", "plan", "gate", "markers", "motion", "timing", "outputs", "record", "control_socket")
+    sources = {key: source for key in ("imager", "portal", "breathing") if (source := getattr(site, key))}
+    for key, source in sources.items():
+        effective[key] = source.model_dump(mode="json", exclude={"source"}, exclude_none=True)
+    order = ("mode", *sources, "plan", "gate", "markers", "motion", "timing", "outputs", "record", "control_socket")
     print(f"# {config} is valid.")
     if site.plan:
         whose = "the plan's own" if site.plan.gate else "the site's"
