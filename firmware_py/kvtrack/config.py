@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from kvtrack.errors import InputError, Source
+from kvtrack.leverage import has_leverage
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.motion.settings import MotionSettings
 from kvtrack.plan import Plan
@@ -38,6 +39,8 @@ class CoreSettings(Settings):
         self.check_gate(gate, source)
         if gate.rotation_deg and len(plan.markers) < 3:
             raise InputError(source, "the gate limits rotation, which needs three or more markers")
+        if gate.rotation_deg and not has_leverage(plan.positions_mm):
+            raise InputError(source, "the gate limits rotation, but the markers lie too nearly in a line to show it")
         return plan
 
     def check_gate(self, gate: GateSettings, source: Source) -> None:

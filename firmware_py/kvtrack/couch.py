@@ -1,9 +1,8 @@
 """Couch read-outs as the linac's console shows them: vertical, longitudinal and lateral in centimetres, and angles."""
 
-import math
 from typing import NamedTuple
 
-from kvtrack.geometry import Mm, Vector
+from kvtrack.geometry import Vector, to_couch_axes
 from kvtrack.ports import Vendor
 
 _UP_PER_VRT: dict[Vendor, float] = {"elekta": 1.0, "varian": -1.0}
@@ -36,16 +35,9 @@ def change(before: Readout, after: Readout) -> Readout:
 
 def to_room_mm(change: Readout, vendor: Vendor, rtn_deg: float = 0.0) -> Vector:
     """How the patient moves when the read-out changes by this much. The table top's axes turn with the couch."""
-    x, y = turned(10 * change.lat_cm, 10 * change.lng_cm, rtn_deg)
-    return x, y, 10 * change.vrt_cm * _UP_PER_VRT[vendor]
+    return to_couch_axes((10 * change.lat_cm, 10 * change.lng_cm, 10 * change.vrt_cm * _UP_PER_VRT[vendor]), -rtn_deg)
 
 
 def to_readout(shift_mm: Vector, vendor: Vendor, rtn_deg: float = 0.0) -> Readout:
-    lat_cm, lng_cm = turned(shift_mm[0] / 10, shift_mm[1] / 10, -rtn_deg)
-    return Readout(shift_mm[2] * _UP_PER_VRT[vendor] / 10, lng_cm, lat_cm)
-
-
-def turned(x: Mm, y: Mm, angle_deg: float) -> tuple[Mm, Mm]:
-    """Room X and Y of what lies at (x, y) with the couch at 0."""
-    sin, cos = math.sin(math.radians(angle_deg)), math.cos(math.radians(angle_deg))
-    return x * cos - y * sin, x * sin + y * cos
+    lat_mm, lng_mm, up_mm = to_couch_axes(shift_mm, rtn_deg)
+    return Readout(up_mm * _UP_PER_VRT[vendor] / 10, lng_mm / 10, lat_mm / 10)

@@ -92,6 +92,7 @@ def result_fields(result: Result) -> dict[str, Any]:
         "rotation_deg": belief.rotation_deg,
         "predicted_mm": belief.predicted_mm,
         "interval95_mm": belief.interval95_mm,
+        "couch_deg": belief.couch_deg,
         "left_out": [int(marker) for marker in belief.left_out],
         "source": result.source,
         "time_s": result.time_s,
@@ -130,6 +131,7 @@ def _sightings_fields(sightings: Sightings) -> dict[str, Any]:
         "breathing": _finite(sightings.breathing),
         "faults": fault_names(sightings.faults),
         "confirmed": bool(sightings.confirmed),
+        "afresh": bool(sightings.afresh),
     }
 
 
@@ -195,30 +197,30 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     """It knew only kV frames and the couch's yaw, and timed the search for the markers apart."""
     event = fields["event"]
     if event["kind"] == "frame":
-        couch = event["couch"] and (event["couch"][0], (0.0, 0.0, event["couch"][1]))
-        event |= {"source": "kv", "delay_s": 0.0, "sigma_mm": None, "breathing": None, "couch": couch}
+        couch = event["couch"] and (event["couch"][0], (0.0, 0.0, event["couch"][1]), True)
+        event |= {"source": "kv", "delay_s": 0.0, "sigma_mm": None, "breathing": None, "afresh": False, "couch": couch}
     elif event["kind"] == "couch":
         event["turn_deg"] = (0.0, 0.0, 0.0)
     if timing := fields.get("timing"):
         timing["step_ms"] = timing.pop("find_ms") + timing.pop("update_ms")
     fields["result"] |= {"source": "kv", "time_s": event.get("time_s"), "image_age_s": 0.0, "image_wanted": False}
-    fields["result"] |= {"interval95_mm": None, "left_out": ()}
+    fields["result"] |= {"interval95_mm": None, "couch_deg": 0.0, "left_out": ()}
     return fields
 
 
 def _entry(fields: dict[str, Any]) -> Entry:
     event, told = _event(fields["event"]), fields["result"]
-    sightings = event.sightings if isinstance(event, events.Seen) else None
     belief = Belief(
         position_mm=_vector(told["position_mm"]),
         error95_mm=told["error95_mm"],
         interval95_mm=_vector(told["interval95_mm"]),
         rotation_deg=_vector(told["rotation_deg"]),
         predicted_mm=_vector(told["predicted_mm"]),
+        couch_deg=float(told["couch_deg"]),
         left_out=tuple(told["left_out"]),
     )
     result = Result(
-        sightings.exposure if sightings else None,
+        None,
         State[told["state"].upper()],
         _faults(told["faults"]),
         Hold[told["hold"].upper()],
@@ -226,10 +228,11 @@ def _entry(fields: dict[str, Any]) -> Entry:
         in_grace=told["in_grace"],
         source=told["source"],
         time_s=told["time_s"],
-        sightings=sightings,
         image_age_s=math.inf if told["image_age_s"] is None else float(told["image_age_s"]),
         image_wanted=told["image_wanted"],
     )
+    if isinstance(event, events.Seen | events.Sampled):
+        result.answering(event.sightings if isinstance(event, events.Seen) else event.sample)
     return Entry(
         float(fields["at_s"]),
         event,
@@ -282,7 +285,7 @@ def _sightings(fields: dict[str, Any]) -> Sightings:
     if source not in get_args(Beam):
         raise ValueError("not a panel")
     view = View(*(float(fields[name]) for name in _view_keys(source)))
-    couch = fields["couch"] and Couch(_vector(fields["couch"][0]), _triple(fields["couch"][1]))
+    couch = fields["couch"] and Couch(_vector(fields["couch"][0]), _triple(fields["couch"][1]), fields["couch"][2])
     time_s, delay_s = float(fields["time_s"]), float(fields["delay_s"])
     return Sightings(
         Exposure(time_s, view, fields["acquisition"], couch, fields["file"], source, delay_s),
@@ -290,6 +293,7 @@ def _sightings(fields: dict[str, Any]) -> Sightings:
         np.array(fields["scores"], np.float64),
         faults=_faults(fields["faults"]),
         confirmed=fields["confirmed"],
+        afresh=fields["afresh"],
         panel=fields["panel"] and Panel(*fields["panel"]),
         sigma_mm=None if sigma_mm is None else np.array(sigma_mm, np.float64),
         breathing=None if fields["breathing"] is None else float(fields["breathing"]),

@@ -19,7 +19,7 @@ FRACTION = {
 
 
 def text(**changes):
-    status = update(lying="FFS", **changes)
+    status = update(lying="FFS", **{"couch_deg": 0.0} | changes)
     status["fraction"] |= FRACTION
     status["fraction"]["suggested_shift"]["basis"] = "plateau"
     return status_text(status)
@@ -37,3 +37,7 @@ def test_nothing_old_passes_for_present_once_frames_stop():
     assert "HELD" in stopped
     assert "Target" not in stopped
     assert "3: excluded (when last imaged)" in stopped
+
+
+def test_the_patients_directions_turn_with_the_couch():
+    assert "2.0 mm right, 1.0 mm superior, 0.5 mm posterior, to within" in text(couch_deg=90.0)

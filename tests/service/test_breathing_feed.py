@@ -6,14 +6,13 @@ import pytest
 
 from kvtrack.errors import InputError
 from kvtrack.frame import Breathing
-from kvtrack_drivers.breathing.settings import BreathingSettings
-from kvtrack_drivers.breathing.udp_feed import parse
+from kvtrack_drivers.breathing_feed import BreathingSettings, parse
 
 
 @pytest.mark.parametrize(
     ("datagram", "sample"),
     [(b"-0.25\r\n", (7, -0.25)), (b"12.5 3e-1", (12.5, 0.3)), (b"1\t.5\n", (1, 0.5))]
-    + [(bad, None) for bad in (b"", b"nan", b"1e999", b"0,5", b"1 2 3", b"\xff", b"0." + b"1" * 80)],
+    + [(bad, None) for bad in (b"", b"nan", b"1e999", b"0,5", b"1 2 3", b"\xff")],
 )
 def test_a_datagram_is_a_value_or_a_time_and_a_value(datagram, sample):
     assert parse(datagram, 7.0) == sample
@@ -31,6 +30,7 @@ def test_the_feed_gives_fresh_samples_with_their_delay():
         sensor.sendto(b"1 99", address)  # while the service was starting
         threading.Thread(target=feed.run, args=(got.put, stop), daemon=True).start()
         while not stop.wait(0.01) and got.empty():
+            sensor.sendto(b"0." + b"1" * 80, address)
             sensor.sendto(b"2 0.5", address)
     stop.set()
     assert got.get().frame == Breathing(2, 0.5, 0.04)

@@ -4,14 +4,15 @@ import pytest
 from pydantic import ValidationError
 
 from kvtrack import couch
+from kvtrack.frame import Couch
 from kvtrack.requests import MoveCouch, Refusal
 from kvtrack.service.setup import Setup, enter_couch
 
 AT_SET_UP = {"vrt_cm": 10.2, "lng_cm": 98.5, "lat_cm": 0.3}
 
 
-def enter(setup=None, imaged=False, frames_rtn_deg=None, **typed):
-    return enter_couch(setup or Setup(), MoveCouch(command="couch", **typed), "varian", imaged, frames_rtn_deg)
+def enter(setup=None, imaged=False, in_frames=None, **typed):
+    return enter_couch(setup or Setup(), MoveCouch(command="couch", **typed), "varian", imaged, in_frames)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_the_table_tops_axes_turn_with_the_couch():
 
 
 def test_an_angle_that_the_frames_carry_is_not_applied_twice():
-    entry = enter(frames_rtn_deg=90.0, lng_cm=1, rtn_deg=90, relative=True)
+    entry = enter(in_frames=Couch(None, (0, 0, 90)), lng_cm=1, rtn_deg=90, relative=True)
     assert (entry.move.shift_mm, entry.move.turn_deg) == (pytest.approx((-10, 0, 0)), (0, 0, 0))
     assert "taken from the frames" in entry.words
 

@@ -8,7 +8,7 @@ from kvtrack.errors import InputError
 from kvtrack.frame import Beam
 from kvtrack.plan import Plan
 from kvtrack.settings import load, validate
-from kvtrack_drivers.breathing.settings import BreathingSettings
+from kvtrack_drivers.breathing_feed import BreathingSettings
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.imagers.registry import imager_settings
 from kvtrack_drivers.imagers.settings import ImagerSettings

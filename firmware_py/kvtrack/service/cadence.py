@@ -5,13 +5,10 @@ import statistics
 from collections import deque
 from itertools import pairwise
 
+from kvtrack.clock import CONTINUOUS_S, SILENCE_INTERVALS, SILENCE_PERIODS, TICK_S
 from kvtrack.frame import Source, Tick
 from kvtrack.plan import MAX_KV_INTERVAL_S
 
-SILENCE_PERIODS = 2.5
-LONGEST_WAIT_S = 0.5
-COAST_INTERVALS = 2
-TICK_S = 0.1
 SAMPLE_JITTER_S = 0.02
 """So that a breathing signal of ten samples a second needs no ticks."""
 KEPT_FRAMES = 6
@@ -57,7 +54,7 @@ class Cadence:
 
     def _wait_s(self) -> float:
         if self.kv_interval_s:
-            return COAST_INTERVALS * self.kv_interval_s
+            return SILENCE_INTERVALS * self.kv_interval_s
         periods_s = [later - earlier for earlier, later in pairwise(self._stamps_s) if later > earlier]
-        wait_s = SILENCE_PERIODS * statistics.median_high(periods_s) if periods_s else LONGEST_WAIT_S
-        return min(max(wait_s, self._shortest_wait_s), LONGEST_WAIT_S)
+        wait_s = SILENCE_PERIODS * statistics.median_high(periods_s) if periods_s else CONTINUOUS_S
+        return min(max(wait_s, self._shortest_wait_s), CONTINUOUS_S)

@@ -9,12 +9,14 @@ import time
 from collections.abc import Awaitable
 from functools import partial
 
+import numpy as np
 import structlog
 
 from kvtrack import requests
 from kvtrack.config import SiteConfig
 from kvtrack.errors import InputError
 from kvtrack.events import Command, CouchShifted, MarkerExcluded, Relocked, Restarted, Resumed
+from kvtrack.leverage import has_leverage
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.ports import Run
@@ -168,9 +170,11 @@ class Commands:
         excluded = fraction.setup.excluded
         if index in excluded:
             raise Refusal(f"marker {marker} is already excluded")
-        least = 3 if self.site.gate_for(fraction.plan).rotation_deg else 1
-        if len(fraction.plan.markers) - len(excluded) <= least:
-            raise Refusal("the gate limits rotation, which needs three markers" if least > 1 else "it is the last one")
+        others_mm = np.delete(fraction.plan.positions_mm, [*excluded, index], axis=0)
+        if not len(others_mm):
+            raise Refusal("it is the last one")
+        if self.site.gate_for(fraction.plan).rotation_deg and not has_leverage(others_mm):
+            raise Refusal("the gate limits rotation, which needs three markers that are not in a line")
         await self._apply("exclude-marker", MarkerExcluded(index), excluded=(*excluded, index))
         return f"Marker {marker} is excluded for the rest of this fraction."
 
@@ -178,8 +182,7 @@ class Commands:
         fraction = self._current()
         if fraction.couch_in_frames:
             raise Refusal("this imager's frames carry the couch position, so shifts are not typed")
-        rtn_deg = fraction.couch and fraction.couch.rotation_deg[2]
-        entry = enter_couch(fraction.setup, request, self._run.vendor, bool(fraction.images), rtn_deg)
+        entry = enter_couch(fraction.setup, request, self._run.vendor, bool(fraction.images), fraction.couch)
         await _stored(fraction.journal.store_command("couch", entry.setup, entry.why))
         fraction.setup, fraction.active_s = entry.setup, self._frames.clock()
         if entry.move:

@@ -4,14 +4,12 @@ import math
 import time
 from typing import NamedTuple
 
-import numpy as np
 import structlog
 
 from kvtrack.belief import Belief
-from kvtrack.couch import turned
 from kvtrack.events import Event, Interrupted, Sampled, Seen
 from kvtrack.frame import Beam, Breathing, Couch, Frame, Sightings, Tick
-from kvtrack.geometry import Floats, Vector
+from kvtrack.geometry import Floats, Vector, rotation_matrix
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.record import Entry, Timing
@@ -24,6 +22,8 @@ from kvtrack.service.mailbox import Pending
 from kvtrack.service.setup import Setup
 
 NO_PLAN = Result(None, State.SEARCHING, Fault.NO_PLAN, Hold.FAULT, Belief())
+SUMMARY_EVERY_S = 0.25
+"""Between kV frames. Advice costs more than a breathing sample does."""
 _COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH | Fault.COUCH_ROTATED
 
 log = structlog.get_logger()
@@ -61,6 +61,7 @@ class Fraction:
         self.plan, self._pipeline, self.journal, self.setup = plan, pipeline, journal, setup
         self.summary = Summary.of(pipeline)
         """Replaced whole by the worker, so the loop never sees it half made."""
+        self._summarised_s = -math.inf
         self.result = pipeline.result
         self.images: dict[Beam, Image] = {}
         """The latest from each panel."""
@@ -88,11 +89,12 @@ class Fraction:
         assert result.sightings is not None
         return Step(Seen(result.sightings, arrived_s, io_faults), result, self._pipeline.take_shift(), took_s)
 
-    def review(self) -> Step | None:
+    def review(self, after: Pending | None = None) -> Step | None:
         """What can wait until after the send. Gives a step only if it fails."""
         try:
             self._pipeline.refit()
-            self.summary = Summary.of(self._pipeline)
+            if after is None or after.source == "kv" or after.arrived_s > self._summarised_s + SUMMARY_EVERY_S:
+                self.summary, self._summarised_s = Summary.of(self._pipeline), self.journal.clock()
         except Exception as error:
             return self._recover(error)
         return None
@@ -122,8 +124,7 @@ class Fraction:
     @property
     def planned_mm(self) -> Floats:
         """The plan's markers, turned with the couch."""
-        x, y, z = self.plan.positions_mm.T
-        return np.column_stack((*turned(x, y, self.couch_angle_deg), z))
+        return self.plan.positions_mm @ rotation_matrix((0.0, 0.0, self.result.belief.couch_deg)).T
 
     def held(self, now_s: float) -> Result:
         """The start of a hold that the service sends by itself."""
@@ -136,11 +137,10 @@ class Fraction:
         self._keep(Entry(at_s, step.event, step.result, shift_mm=step.shift_mm, restored=restored))
 
     def note_measured(self, step: Step, pending: Pending) -> None:
-        measurement, arrived_s, result = pending.measurement, pending.arrived_s, step.result
-        frame = measurement if isinstance(measurement, Frame) and result.sightings else None
-        value = measurement.value if isinstance(measurement, Breathing) else frame.breathing if frame else None
-        if value is not None and math.isfinite(value):
-            self.breathing = float(value), arrived_s
+        arrived_s, result = pending.arrived_s, step.result
+        frame = pending.measurement if isinstance(pending.measurement, Frame) and result.sightings else None
+        if result.breathing is not None and math.isfinite(result.breathing):
+            self.breathing = result.breathing, arrived_s
         if frame and result.sightings:
             self.images[frame.exposure.source] = Image(frame, result.sightings, arrived_s)
             self.couch = frame.exposure.couch or self.couch
@@ -149,7 +149,7 @@ class Fraction:
         if pending.source == "kv":
             self.active_s, self.frames_too_slow = arrived_s, Fault.FRAMES_TOO_SLOW in result.faults
         if step.shift_mm:
-            self.setup = self.setup.shifted(step.shift_mm)
+            self.setup = self.setup.shifted(step.shift_mm, self.couch_angle_deg)
         at_s = self.journal.clock() if pending.answered_s is None else pending.answered_s
         timing = Timing(1000 * (at_s - arrived_s), 1000 * step.took_s)
         entry = Entry(at_s, step.event, result, pending.overruled, timing, step.shift_mm)

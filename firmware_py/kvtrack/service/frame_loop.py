@@ -11,11 +11,12 @@ from functools import partial
 
 import structlog
 
+from kvtrack.clock import SILENCE_PERIODS, TICK_S
 from kvtrack.events import Interrupted
 from kvtrack.frame import Frame, LostFrame, Source
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result
-from kvtrack.service.cadence import SILENCE_PERIODS, TICK_S, Cadence
+from kvtrack.service.cadence import Cadence
 from kvtrack.service.fraction import NO_PLAN, Fraction, Step
 from kvtrack.service.mailbox import Mailbox, Pending
 from kvtrack.service.real_time import collect_garbage
@@ -127,7 +128,7 @@ class FrameLoop:
         if pending.source == "mv":
             self._mv_takes_s = min(step.took_s, self._budget_s / 2)
         fraction.note_measured(step, pending)
-        self._worker.submit(fraction.review, partial(self._finish, fraction))
+        self._worker.submit(partial(fraction.review, pending), partial(self._finish, fraction))
 
     def _finish(self, fraction: Fraction, failure: Step | None) -> None:
         if failure:

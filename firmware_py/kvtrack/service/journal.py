@@ -14,7 +14,7 @@ import numpy as np
 from kvtrack import record, tables
 from kvtrack.config import CoreSettings, SiteConfig
 from kvtrack.events import Sampled, Seen
-from kvtrack.frame import Frame
+from kvtrack.frame import Breathing, Frame
 from kvtrack.plan import Plan
 from kvtrack.ports import Clock, Run
 from kvtrack.service.recorder import Append, Appends, Recorder
@@ -108,8 +108,9 @@ class Journal:
 
     def _entry_appends(self, entry: record.Entry) -> Iterator[Append]:
         yield Append(self._folder / record.JOURNAL, record.entry_line(entry))
-        if isinstance(entry.event, Seen):
-            yield self._row("sightings.csv", tables.sighting_row(entry.event.sightings, self._marker_count))
+        match entry.event:
+            case Seen(measured) | Sampled(Breathing() as measured):
+                yield self._row("sightings.csv", tables.sighting_row(measured, self._marker_count))
         if isinstance(entry.event, Seen | Sampled) and not entry.withheld:
             yield self._row("positions.csv", tables.position_row(entry.sent))
 

@@ -57,7 +57,7 @@ def _last_setup(opened: record.Record) -> Setup:
         if fields["type"] in ("header", "command"):
             setup = Setup.model_validate(fields["setup"])
         elif "shift_mm" in fields and fields["event"]["kind"] == "frame":
-            setup = setup.shifted(fields["shift_mm"])
+            setup = setup.shifted(fields["shift_mm"], fields["event"]["couch"][1][2])
     if not set(setup.excluded) < set(range(len(opened.plan.markers))):
         raise ValueError("not the plan's markers")
     return setup

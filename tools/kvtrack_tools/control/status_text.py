@@ -6,13 +6,15 @@ from typing import Any
 
 from kvtrack.couch import Angles, Readout
 from kvtrack.errors import printable
+from kvtrack.geometry import to_couch_axes
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition
 from kvtrack.tables import AXIS_ENDS
 
 
-def in_words(vector_mm: Sequence[float], position: PatientPosition) -> str:
+def in_words(vector_mm: Sequence[float], position: PatientPosition, couch_deg: float = 0.0) -> str:
     """A vector in room axes as, for instance, "1.2 mm left, 0.3 mm inferior, 0.0 mm anterior"."""
-    parts = zip(vector_mm, PATIENT_SIGNS[position], AXIS_ENDS.values(), strict=True)
+    x, y, z = vector_mm
+    parts = zip(to_couch_axes((x, y, z), couch_deg), PATIENT_SIGNS[position], AXIS_ENDS.values(), strict=True)
     return ", ".join(f"{abs(part):.1f} mm {words[part * sign < 0]}" for part, sign, words in parts)
 
 
@@ -37,7 +39,7 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    lying = fraction["patient_position"]
+    lying, couch_deg = fraction["patient_position"], status["couch_deg"]
     yield "Plan", f"{printable(fraction['label']) or 'no label'} ({lying})"
     yield (
         "Markers",
@@ -56,9 +58,11 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
     if fraction["left_out"]:
         yield "Left out", ", ".join(map(str, fraction["left_out"])) + ": not where the plan says; it may have migrated"
     if status["state"] == "tracking":
-        yield "Target", f"{in_words(status['position_mm'], lying)}, to within {status['error95_mm']:.1f} mm"
+        where = in_words(status["position_mm"], lying, couch_deg)
+        yield "Target", f"{where}, to within {status['error95_mm']:.1f} mm"
     if fraction["arc_needed_deg"] > 0:
-        yield "Arc needed", f"{math.ceil(fraction['arc_needed_deg'])} degrees more with kV only"
+        turn_deg = math.ceil(fraction["arc_needed_deg"])
+        yield "View needed", f"turn the gantry about {turn_deg} degrees with kV only, or take a kV and MV pair"
     if fraction["couch_readout"]:
         yield "Couch at", str(Readout(**fraction["couch_readout"]))
     if any(fraction["couch_angles"].values()):
@@ -66,8 +70,13 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
     if any(fraction["couch_shifted_mm"]):
         yield "Couch moved", in_words(fraction["couch_shifted_mm"], lying)
     if shift := fraction["suggested_shift"]:
-        yield "To recentre", f"move the patient {in_words(shift['shift_mm'], lying)} (from the {shift['basis']})"
+        yield (
+            "To recentre",
+            f"move the patient {in_words(shift['shift_mm'], lying, couch_deg)} (from the {shift['basis']})",
+        )
         yield "  couch", f"by {Readout(*(shift[name] for name in Readout._fields))}"
+    elif fraction["arc_needed_deg"] > 0:
+        yield "To recentre", "no shift can be suggested until that view has shown the target's depth"
     if fraction["awaiting_resume"]:
         yield "Resume", "needed: kvtrack ctl resume"
     yield (
