@@ -58,6 +58,13 @@ def test_varian_frames_hold_the_couch_and_values_past_16_bits(tmp_path, machine)
     assert read.exposure.couch.rotation_deg[2] == pytest.approx(-2.5)
 
 
+def test_triggered_frames_after_continuous_ones_leave_no_gap_until_they_stop(tmp_path):
+    times_s = [k / 10 for k in range(21)] + [5, 8, 11, 14, 29, 32, 35]
+    write_scan(tmp_path, "varian-truebeam", [frame(time_s=time_s, shape=(4, 4)) for time_s in times_s])
+    scan = open_scan(tmp_path)
+    assert [gap.text(scan[0].exposure.time_s) for gap in scan.gaps] == ["No kV frames from 14.0 s to 29.0 s"]
+
+
 def test_the_writer_replaces_nothing(tmp_path):
     write_scan(tmp_path, "varian-truebeam", [frame()])
     with pytest.raises(InputError, match="already exists"):

@@ -10,6 +10,7 @@ from kvtrack_drivers.images.conventions import PANEL_NAMES
 from kvtrack_drivers.scans.stored_frame import StoredFrame
 
 PAUSE_PERIODS = 2.5
+_STEPS_COMPARED = 5
 
 
 class Gap(NamedTuple):
@@ -44,11 +45,16 @@ def find_gaps(frames: list[StoredFrame]) -> Iterator[Gap]:
         for acquisition, group in groupby(timed, key=lambda frame: frame.acquisition):
             run = list(group)
             steps_s = [(after.time_s or 0.0) - (before.time_s or 0.0) for before, after in pairwise(run)]
-            pause_s = PAUSE_PERIODS * median(steps_s or [0.0])
             for k, frame in enumerate(run):
-                paused = source == "kv" and k > 0 and steps_s[k - 1] > pause_s > 0.0
+                paused = source == "kv" and k > 0 and _is_pause(steps_s, k - 1)
                 if paused or frame.missing_before:
                     start_s = run[k - 1].time_s if k else None
                     yield Gap(frame.source, acquisition, start_s, frame.time_s, frame.missing_before)
                 if frame.missing_after:
                     yield Gap(frame.source, acquisition, frame.time_s, None, frame.missing_after)
+
+
+def _is_pause(steps_s: list[float], k: int) -> bool:
+    """Judged by the steps on both sides, so that a change from continuous to triggered imaging is none."""
+    sides = (steps_s[max(k - _STEPS_COMPARED, 0) : k], steps_s[k + 1 : k + 1 + _STEPS_COMPARED])
+    return steps_s[k] > PAUSE_PERIODS * max((median(side) for side in sides if side), default=0.0) > 0.0
