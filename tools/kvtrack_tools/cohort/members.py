@@ -1,0 +1,87 @@
+"""Which fractions a cohort holds, and whose they are."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from kvtrack.errors import InputError
+from kvtrack.record import JOURNAL
+from kvtrack_drivers.files import natural_order
+from kvtrack_drivers.tables.table import Table
+from kvtrack_tools.cohort.fraction import Fraction
+from kvtrack_tools.reports.run_file import POSITIONS
+
+MAX_RUNS = 20_000
+MAX_DEPTH = 4
+_COLUMNS = ("run", "patient")
+
+
+def find_runs(paths: Iterable[Path]) -> list[Path]:
+    """Each record's folder and each table of positions, once."""
+    runs: dict[Path, None] = {}
+    for path in paths:
+        found = False
+        for run in _runs_in(path.resolve(), MAX_DEPTH):
+            runs[run], found = None, True
+            if len(runs) > MAX_RUNS:
+                raise InputError(path, f"a cohort takes at most {MAX_RUNS:,} records or tables")
+        if not found:
+            raise InputError(path, f"holds no record and no {POSITIONS}" if path.exists() else "does not exist")
+    return list(runs)
+
+
+def _runs_in(path: Path, depth: int) -> Iterator[Path]:
+    if path.is_file():
+        yield path.parent if path.name in (JOURNAL, POSITIONS) and path.with_name(JOURNAL).is_file() else path
+    elif (path / JOURNAL).is_file():
+        yield path
+    elif depth and path.is_dir():
+        for inside in sorted(path.iterdir(), key=lambda one: natural_order(one.name)):
+            is_table = inside.name == POSITIONS or inside.name.endswith(f".{POSITIONS}")
+            if not inside.name.startswith(".") and (is_table or inside.is_dir()):
+                yield from _runs_in(inside.resolve(), depth - 1)
+
+
+def read_patients(path: Path, runs: Sequence[Path]) -> dict[Path, str]:
+    """The patient of each of `runs`, or with none, of every run that the table names."""
+    table = Table(path, lambda cells: set(_COLUMNS) <= set(map(str.lower, cells)), "header row with run and patient")
+    header, *rows = table.rows
+    places = [[cell.lower() for cell in header.cells].index(name) for name in _COLUMNS]
+    named = defaultdict(list)
+    for run in runs:
+        for name in {run.name, run.parent.name if run.name == POSITIONS else run.name.removesuffix(f".{POSITIONS}")}:
+            named[name].append(run)
+    patients: dict[Path, str] = {}
+    for row in rows:
+        run_cell, patient = (" ".join("".join(row.cells[k : k + 1]).split()) for k in places)
+        if not run_cell or not patient or any(row.cells[len(header.cells) :]):
+            raise table.refuse(row, "expected one run and one patient; put a name with a comma in quotes")
+        if (path.parent / run_cell).exists():
+            own = find_runs([path.parent / run_cell])
+        elif len(own := named[run_cell]) > 1 or not (own or runs):
+            raise table.refuse(row, "not a path from the table's folder, nor the name of exactly one run", "run")
+        for run in own:
+            if patients.setdefault(run, patient.casefold()) != patient.casefold():
+                raise table.refuse(row, "an earlier row gives this run to another patient")
+    for run in runs:
+        if run not in patients:
+            raise InputError(run, f"is not in {path.name}")
+    if not 0 < len(patients) <= MAX_RUNS:
+        raise InputError(path, f"must name from 1 to {MAX_RUNS:,} runs")
+    return {run: patients[run] for run in runs or patients}
+
+
+def patients_by_plan(fractions: Sequence[Fraction]) -> list[Hashable]:
+    """One plan is one patient. Offline results keep no label, so a label only parts plans with equal markers."""
+    labels: dict[Hashable, set[str]] = defaultdict(set)
+    for fraction in fractions:
+        if not fraction.markers_mm:
+            raise InputError(fraction.path, "was made without a plan, so --patients must say whose it is")
+        labels[fraction.markers_mm] |= {fraction.label} - {""}
+    return [(one.markers_mm, one.label if len(labels[one.markers_mm]) > 1 else "") for one in fractions]
+
+
+def pseudonyms(patients: Sequence[Hashable]) -> list[str]:
+    """Numbered as they first appear, so that nothing of a name can be worked out from one."""
+    numbers = {patient: number for number, patient in enumerate(dict.fromkeys(patients), 1)}
+    return [f"P{numbers[patient]:0{max(len(str(len(numbers))), 2)}}" for patient in patients]
