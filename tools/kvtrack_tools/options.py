@@ -13,7 +13,7 @@ Site = Annotated[
     ),
 ]
 Method = Annotated[
-    str | None, typer.Option("--method", metavar="NAME", help="blend (default), g-pdf, kalman, idc or a-pdf.")
+    str | None, typer.Option("--method", metavar="NAME", help="blend (default), g-pdf, kalman, idc, a-pdf or your own.")
 ]
 Tracker = Annotated[str | None, typer.Option("--tracker", metavar="NAME", help="joint (default) or mean-shift.")]
 PredictMs = Annotated[
@@ -28,3 +28,16 @@ RunningSite = Annotated[
 INSTALLED_SITE = Path("/etc/kvtrack/site.yaml")
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in the folder.")]
 Jobs = Annotated[int | None, typer.Option(min=1, max=1024, help="Processes. By default one for each core.")]
+Breathing = Annotated[
+    Path | None,
+    typer.Option("--breathing", metavar="FILE", help="An external breathing signal: a CSV file or an RPM .vxp file."),
+]
+BreathingStart = Annotated[
+    float | None,
+    typer.Option(
+        "--breathing-start-s",
+        metavar="S",
+        help="When the signal's first sample was taken, in seconds after the first frame; negative if before it. "
+        "By default its times are on the frames' clock.",
+    ),
+]

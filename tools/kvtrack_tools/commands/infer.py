@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack_tools import options
 
 
@@ -14,23 +14,23 @@ def command(
     plan: Annotated[Path | None, typer.Option(metavar="PLAN.yaml", help="Gives displacements and rotation.")] = None,
     predict_ms: options.PredictMs = None,
     site: options.Site = None,
+    breathing: options.Breathing = None,
+    breathing_start_s: options.BreathingStart = None,
 ) -> None:
     """Infer 3D positions from 2D marker sightings, and write NAME.positions.csv for each file."""
-    from kvtrack.frame import Sightings
     from kvtrack_drivers.tables.sightings_file import read_sightings
-    from kvtrack_tools.analysis.offline import offline_settings, run_offline, summary, write_positions
+    from kvtrack_tools.analysis.breathing import ExternalSignal
+    from kvtrack_tools.analysis.offline import summary
+    from kvtrack_tools.analysis.runs import choose, infer_rows
 
-    settings = offline_settings(site, method=method, predict_ms=predict_ms)
-    planned = settings.load_plan(plan) if plan else None
-    for source, target in _targets(sightings, out).items():
-        frames = read_sightings(source)
-        count = next((len(frame.uv_mm) for frame in frames if isinstance(frame, Sightings)), None)
-        if planned and count not in (None, len(planned.markers)):
-            raise InputError(source, f"has {count} markers, but the plan has {len(planned.markers)}")
-        results = [step.result for step in run_offline(settings, planned, frames)]
-        out.mkdir(parents=True, exist_ok=True)
-        write_positions(target, results)
-        print(f"{without_patient_id(target)}: {summary(results)}")
+    choices, targets = choose(plan, site, None, method, predict_ms), _targets(sightings, out)
+    if breathing and len(targets) > 1:
+        raise InputError("--breathing", "belongs to one fraction, so give one file of sightings")
+    signal = ExternalSignal.read(breathing, breathing_start_s)
+    for source, target in targets.items():
+        run = infer_rows(read_sightings(source), source, choices, signal)
+        run.write(target)
+        print(f"{target}: {summary(run.results)}{signal.remark() if signal else ''}")
 
 
 def _targets(sources: list[Path], out: Path) -> dict[Path, Path]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack_tools import options
 
 
@@ -50,4 +50,4 @@ def command(
     tables = tabulate(study)
     write_results(out, study, tables)
     print(summary(study, tables))
-    print(f"Report: {without_patient_id(out / REPORT_NAME)}")
+    print(f"Report: {out / REPORT_NAME}")

@@ -5,8 +5,9 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from kvtrack.errors import InputError, printable, without_patient_id
+from kvtrack.errors import InputError, printable
 from kvtrack.motion.settings import MethodName
+from kvtrack_drivers.identity import without_identity
 from kvtrack_tools.study.fraction import Fraction, Timing, load_fraction
 from kvtrack_tools.study.published import METHOD_LABELS
 
@@ -72,7 +73,7 @@ def _files(given: Path) -> list[Path]:
 
 def _names(paths: list[Path]) -> dict[Path, str]:
     """Each file's stem, numbered where several share one. Folders are left out, since they may name the patient."""
-    stems = [printable(without_patient_id(path.stem)) for path in paths]
+    stems = [without_identity(path.stem) for path in paths]
     total, so_far = Counter(stems), Counter[str]()
     names = {}
     for path, stem in zip(paths, stems, strict=True):
