@@ -3,6 +3,7 @@
 docs/troubleshooting.md is generated from this table.
 """
 
+import math
 from enum import Enum
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ class FaultRule(NamedTuple):
 
 _LOSE, _HOLD = Consequence.LOSE, Consequence.HOLD
 TWO_FRAMES_S = 0.01
+ANOTHER_VIEW = "Turn the gantry with kV only, as far as status asks, or take a kV and MV pair."
+"""Live, `for_this_room` puts the arc in, and leaves the pair out where there is no portal imager."""
 
 FAULT_TABLE: dict[Fault, FaultRule] = {
     Fault.LOW_SCORE: FaultRule(
@@ -138,7 +141,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         _LOSE,
         1.0,
         "A software error made kvtrack forget what it had learned.",
-        "With kV only, turn the gantry until it tracks again. Report the error with the log and the record.",
+        f"{ANOTHER_VIEW} Report the error with the log and the record.",
     ),
     Fault.NO_PLAN: FaultRule(
         _LOSE,
@@ -150,13 +153,13 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         _LOSE,
         TWO_FRAMES_S,
         "The images have not yet confirmed the couch shift.",
-        "Keep kV on. If status asks for arc, turn the gantry that far with kV only, or take a kV and MV pair.",
+        ANOTHER_VIEW,
     ),
     Fault.COUCH_MISMATCH: FaultRule(
         _LOSE,
         0.3,
         "The target did not move as the couch shift says.",
-        "Check the couch against what was entered. Turn the gantry as far as status asks, or take a kV and MV pair.",
+        f"Check the couch against what was entered. {ANOTHER_VIEW}",
     ),
     Fault.COUCH_ROTATED: FaultRule(
         _LOSE,
@@ -209,3 +212,8 @@ FRAME_FAULTS = LOSING_FAULTS & ~(
     NEED_A_LOOK | Fault.COUCH_UNCONFIRMED | Fault.COUCH_ROTATED | Fault.BREATHING_LOST | Fault.BREATHING_MISMATCH
 )
 """Those that only a good kV frame can end. The rest are worked out afresh for every measurement."""
+
+
+def for_this_room(action: str, arc_needed_deg: float, portal: bool) -> str:
+    turn = "the gantry" + f" about {math.ceil(arc_needed_deg)}°" * (arc_needed_deg > 0) + " with kV only."
+    return action.replace(ANOTHER_VIEW, f"Take a kV and MV pair, or turn {turn}" if portal else f"Turn {turn}")

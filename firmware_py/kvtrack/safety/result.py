@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from kvtrack.belief import Belief
 from kvtrack.frame import Breathing, Exposure, Sightings, Source, Tick
-from kvtrack.safety.fault_table import FAULT_TABLE, LOSING_FAULTS
+from kvtrack.safety.fault_table import ANOTHER_VIEW, FAULT_TABLE, LOSING_FAULTS
 from kvtrack.safety.faults import Fault
 
 
@@ -34,11 +34,11 @@ class Hold(IntEnum):
 HOLD_ADVICE: dict[Hold, tuple[str, str]] = {
     Hold.NOT_TRACKING: (
         "The target's depth is still being learned.",
-        "With kV only, turn the gantry as far as status asks. With a portal imager, one kV and MV pair does as well.",
+        ANOTHER_VIEW,
     ),
     Hold.UNCERTAIN: (
         "The position is less certain than the gate allows.",
-        "Turn the gantry with kV only, or take a kV and MV pair. If that fails, centre the target or image faster.",
+        f"{ANOTHER_VIEW} If that fails, centre the target or image faster.",
     ),
     Hold.OUTSIDE_GATE: (
         "The target is outside the gate.",
