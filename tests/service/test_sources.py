@@ -14,6 +14,7 @@ from kvtrack.record import Record
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold
 from kvtrack.service.sources import SourceThreads
+from kvtrack_tools.control.status_text import status_text
 from kvtrack_tools.rehearsal.unpaced import UnpacedService
 from service.room import Room, site
 
@@ -111,3 +112,33 @@ def test_a_portal_driver_that_fails_never_speaks_for_the_kv_imager():
     assert failed.wait(20)
     threads.stop()
     assert ({arrival.frame.source for arrival in delivered}, fatal) == ({"mv"}, [])
+
+
+def test_slow_undeclared_frames_are_named_as_that_in_between_too_until_they_stop(tmp_path):
+    async def then(room, service):
+        for _ in range(3):
+            await room.wait(2.8)
+            await room.frame()
+        room.sent.clear()
+        await room.wait(2.8)
+        assert {message.result.faults for message in room.sent} == {Fault.FRAMES_TOO_SLOW}
+        await room.wait(6)
+        assert service.status()["faults"] == ["frames_stopped"]
+
+    after_a_cbct(tmp_path, "prostate", then)
+
+
+def test_free_breathing_with_triggered_kv_alone_is_held_and_status_says_why(tmp_path):
+    async def fraction():
+        async with UnpacedService(site(tmp_path), "elekta", scene_clock=True) as service:
+            room = Room(service, "liver-breathing-signal", body="abdomen", motion="breathing")
+            await room.load_plan()
+            await room.kv_only(15)
+            for _ in range(3):
+                await room.wait(2.8)
+                await room.frame()
+            await room.wait(1.05)
+            assert "connect a breathing signal" in status_text(service.status())
+            assert service.status()["fraction"]["last_image_age_s"] == pytest.approx(1.05)
+
+    asyncio.run(fraction())

@@ -53,6 +53,27 @@ async def liver_fraction(service):
     room.assert_treated_accurately()
 
 
+async def triggered_fraction(service):
+    room = Room(service, "prostate-triggered", seed=2, setup_error_mm=(0.5, -0.5, 0))
+    await room.load_plan()
+    await room.kv_only(25)
+    room.pause(30)
+    assert await room.treat_triggered(90) > 0.85
+    assert sum(message.result.source == "coast" and not message.result.hold for message in room.sent) > 400
+    room.assert_treated_accurately()
+
+
+async def breathing_signal_fraction(service):
+    room = Room(service, "liver-breathing-signal", body="abdomen", motion="breathing", breathing_signal={}, seed=4)
+    await room.load_plan()
+    await room.kv_only(30)
+    room.pause(10)
+    assert await room.treat_triggered(40) > 0.35
+    assert sum(message.result.source == "breathing" and not message.result.hold for message in room.sent) > 200
+    assert Hold.OUTSIDE_GATE in room.holds
+    room.assert_treated_accurately()
+
+
 async def start_lung_fraction(service):
     room = Room(service, "lung", body="thorax", motion="breathing", seed=3)
     await room.load_plan()
@@ -66,12 +87,15 @@ async def start_lung_fraction(service):
 
 def test_every_fraction_of_the_day_completes(tmp_path):
     async def day():
-        async with UnpacedService(site(tmp_path), "elekta") as service:
+        async with UnpacedService(site(tmp_path), "elekta", scene_clock=True) as service:
             await prostate_fraction(service)
             await liver_fraction(service)
+            await triggered_fraction(service)
+            await breathing_signal_fraction(service)
             room = await start_lung_fraction(service)
             service.service.stop(RuntimeError("a crash"))
-        async with UnpacedService(site(tmp_path), "elekta") as room.service:
+        async with UnpacedService(site(tmp_path), "elekta", scene_clock=True) as room.service:
+            room.service.now_s, room.service.on_send = service.now_s, service.on_send
             room.pause(10)
             assert (await room.frame()).faults == Fault.NO_PLAN
             assert room.service.status()["interrupted"]["label"] == room.plan.label
@@ -87,8 +111,8 @@ def test_every_fraction_of_the_day_completes(tmp_path):
 
     asyncio.run(day())
     records = [Record(path) for path in tmp_path.glob("*/journal.jsonl")]
-    assert len(records) == 5
-    assert [replay(record).first_differences for record in records] == [[]] * 5
+    assert len(records) == 7
+    assert [replay(record).first_differences for record in records] == [[]] * 7
 
 
 @pytest.mark.parametrize("times", [0, 2, -1], ids=["omitted", "doubled", "reversed"])
@@ -104,9 +128,9 @@ def test_a_wrong_couch_shift_is_caught_and_never_treated(tmp_path, setup_error_m
             await service.do("resume")
             await room.kv_only(6, 0)
             results = await room.kv_only(25, 4)
-            assert Fault.COUCH_MISMATCH in room.faults
             assert Hold.NONE not in room.holds
             assert results[-1].hold is Hold.OUTSIDE_GATE
+            assert Fault.COUCH_MISMATCH in room.faults
 
     asyncio.run(fraction())
 
