@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from kvtrack.events import CouchShifted, MarkerExcluded, Relocked
 from kvtrack.geometry import to_pixel
 from kvtrack.markers.lock_on import lock_on
+from kvtrack.plan import Imaging
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.simulator.settings import Injection
 from markers.watching import BALL, COIL, SEED, TRIANGLE, Watcher, confirmed_watcher, plan_of, scene_of
@@ -18,10 +20,10 @@ def true_pixels(watcher):
 
 @pytest.mark.parametrize("machine", ["elekta-xvi", "varian-obi"])
 @pytest.mark.parametrize(("kind", "most_mm"), [(SEED, 0.1), (BALL, 0.1), (COIL, 0.3)])
-def test_each_shape_is_followed_closely_and_confirmed_after_an_arc(machine, kind, most_mm):
+def test_each_shape_is_followed_closely_and_confirmed_once_seen_from_several_sides(machine, kind, most_mm):
     seen = Watcher(scene_of(plan_of(TRIANGLE, kind), machine=machine, setup_error_mm=(3, -4, 2))).watch(80)
     assert np.sqrt(np.mean(seen.error_mm**2)) < most_mm
-    assert not seen.confirmed[:44].any()
+    assert not seen.confirmed[:8].any()
     assert seen.confirmed[55:].all()
 
 
@@ -112,15 +114,14 @@ def test_another_patients_plan_is_never_confirmed(plan):
     assert not Watcher(scene_of(plan_of(TRIANGLE)), plan).watch(180, step_deg=2).confirmed.any()
 
 
-def test_a_parked_gantry_confirms_nothing_and_says_how_far_to_turn():
-    watcher = Watcher(scene_of(plan_of(TRIANGLE)))
-    watcher.watch(21)
+def test_one_view_confirms_nothing_and_a_second_from_the_side_does():
+    watcher = Watcher(scene_of(plan_of(TRIANGLE), motion="static"))
     assert not watcher.watch(100, step_deg=0).confirmed.any()
-    assert watcher.last.arc_needed_deg == pytest.approx(29, abs=2)
-    assert watcher.watch(round(watcher.last.arc_needed_deg)).confirmed[-1]
+    watcher.time_s, watcher.angle_deg = watcher.time_s + 15, 80.0
+    assert watcher.watch(2, step_deg=0).confirmed[-1]
 
 
-def test_a_target_that_is_set_up_turned_is_confirmed_over_a_longer_arc():
+def test_a_target_that_is_set_up_turned_is_confirmed():
     seen = Watcher(scene_of(plan_of(TRIANGLE), rotation_deg=(10, 0, 5))).watch(110)
     assert seen.confirmed[-1]
     assert seen.error_mm[20:].max() < 0.3
@@ -146,13 +147,13 @@ def test_another_patient_after_a_pause_is_not_trusted(places):
 def test_an_announced_couch_move_beyond_the_search_is_followed_at_once():
     watcher = confirmed_watcher(columns=400)
     watcher.scene.move_couch(watcher.time_s + 0.1, (40, 0, -35))
-    watcher.finder.shift((40.0, 0.0, -35.0))
+    watcher.pipeline.update(CouchShifted((40.0, 0.0, -35.0)))
     assert watcher.watch(3).error_mm.max() < 0.3
 
 
 def test_an_excluded_marker_is_not_reported_and_not_waited_for():
     watcher = Watcher(scene_of(plan_of(TRIANGLE), faults=[{"kind": "marker-migrated", "marker": 3}]))
-    watcher.finder.exclude(2)
+    watcher.pipeline.update(MarkerExcluded(2))
     seen = watcher.watch(55)
     assert np.isnan(seen.error_mm[:, 2]).all()
     assert seen.confirmed[-1]
@@ -161,7 +162,7 @@ def test_an_excluded_marker_is_not_reported_and_not_waited_for():
 def test_an_excluded_marker_does_not_help_to_confirm_the_rest():
     watcher = Watcher(scene_of(plan_of(TRIANGLE)), plan_of([*TRIANGLE[:2], (-2.5, -17, 4.5)]))
     assert not watcher.watch(60).confirmed.any()
-    watcher.finder.exclude(0)
+    watcher.pipeline.update(MarkerExcluded(0))
     assert not watcher.watch(5).confirmed.any()
 
 
@@ -169,7 +170,7 @@ def test_clicks_choose_between_look_alikes():
     scene = scene_of(plan_of([(12, 5, 0), (-2, -3, 0)], BALL), motion="static")
     watcher = Watcher(scene, plan_of([(0, 0, 0)], BALL))
     assert watcher.watch(3).error_mm.min() > 10
-    watcher.finder.relock({0: tuple(true_pixels(watcher)[0] + [2, -1])})
+    watcher.pipeline.finder.relock({0: tuple(true_pixels(watcher)[0] + [2, -1])})
     seen = watcher.watch(55)
     assert seen.error_mm.max() < 0.2
     assert seen.confirmed[-1]
@@ -180,7 +181,7 @@ def test_a_lone_marker_between_look_alikes_is_not_confirmed_or_swapped_for_one()
     scene = scene_of(plan_of([(0, 6, 0), (0, -6, 0)], BALL), motion="static")
     watcher = Watcher(scene, plan)
     assert not watcher.watch(70).confirmed.any()
-    watcher.finder.relock({0: tuple(true_pixels(watcher)[0])})
+    watcher.pipeline.finder.relock({0: tuple(true_pixels(watcher)[0])})
     assert watcher.watch(55).confirmed[-1]
     scene.faults = [Injection(kind="marker-gone", marker=1)]
     assert set(watcher.watch(40).faults) == {Fault.LOW_SCORE}
@@ -188,7 +189,7 @@ def test_a_lone_marker_between_look_alikes_is_not_confirmed_or_swapped_for_one()
 
 def test_searching_afresh_withdraws_the_confirmation():
     watcher = confirmed_watcher()
-    watcher.finder.relock({})
+    watcher.pipeline.finder.relock({})
     seen = watcher.watch(55)
     assert seen.error_mm.max() < 0.3
     assert not seen.confirmed[0]
@@ -197,7 +198,7 @@ def test_searching_afresh_withdraws_the_confirmation():
 
 def test_warming_up_leaves_no_state():
     cold, warm = (Watcher(scene_of(plan_of(TRIANGLE))) for _ in range(2))
-    warm.finder.warm_up()
+    warm.pipeline.warm_up()
     np.testing.assert_array_equal(cold.watch(10).error_mm, warm.watch(10).error_mm)
 
 
@@ -229,9 +230,9 @@ def test_sightings_do_not_depend_on_when_the_tracker_learns():
     lazy, prompt = (Watcher(scene_of(plan_of(TRIANGLE))) for _ in range(2))
     for watcher in (lazy, prompt):
         assert watcher.watch(55).confirmed[-1]
-    prompt.finder.refit()
+    prompt.pipeline.refit()
     for watcher in (lazy, prompt):
-        watcher.finder.shift((0.5, 1.0, 0.0))
+        watcher.pipeline.update(CouchShifted((0.5, 1.0, 0.0)))
     np.testing.assert_array_equal(lazy.watch(5).error_mm, prompt.watch(5).error_mm)
 
 
@@ -241,3 +242,52 @@ def test_each_sighting_carries_its_own_standard_deviation(exposure):
     for _ in range(30):
         scaled.append(watcher.watch(1).error_mm * 1.536 / watcher.last.sigma_mm)
     assert 0.4 < np.sqrt(np.nanmean(np.square(scaled)) / 2) < 1.3  # it is that of the less certain direction
+
+
+@pytest.mark.parametrize("tracker", ["joint", "mean-shift"])
+@pytest.mark.parametrize("places", [TRIANGLE, TRIANGLE[:2]])
+@pytest.mark.parametrize("ramp_s", [0, 8])
+def test_burnt_in_shadows_do_not_hold_the_tracker(tracker, places, ramp_s):
+    watcher = confirmed_watcher(places, tracker, motion="static")
+    now_s = watcher.time_s
+    move = Injection(kind="jump", at_s=now_s + 2, offset_mm=(0, 10, 0), ramp_s=ramp_s)
+    watcher.scene.faults = [Injection(kind="burnt-in", at_s=now_s + 0.1), move]
+    seen = watcher.watch(60, step_deg=0)
+    assert not (seen.error_mm[seen.usable] > 2).any()
+    assert seen.error_mm[-5:].max() < 0.4
+
+
+@pytest.mark.parametrize("motion", ["prostate", "breathing"])
+def test_triggered_frames_15_s_and_30_degrees_apart_are_all_found(motion):
+    plan = plan_of(TRIANGLE).model_copy(update={"imaging": Imaging(kv_interval_s=15)})
+    watcher = Watcher(scene_of(plan, motion=motion, clips=2))
+    watcher.watch(55)
+    seen = watcher.watch(12, step_deg=30, period_s=15)
+    assert seen.error_mm.max() < 0.4
+    assert seen.confirmed.all()
+
+
+@pytest.mark.parametrize("tracker", ["joint", "mean-shift"])
+@pytest.mark.parametrize("couch_deg", [20, -90])
+def test_the_markers_are_recognised_at_a_turned_couch(tracker, couch_deg):
+    plan = plan_of(TRIANGLE).model_copy(update={"couch_angles_deg": (0, couch_deg)})
+    watcher = Watcher(scene_of(plan, machine="varian-truebeam", columns=320, setup_error_mm=(2, -3, 1)), plan, tracker)
+    watcher.watch(55)
+    watcher.scene.move_couch(watcher.time_s + 5, (0, 0, 0), turn_deg=(0, 0, couch_deg))
+    watcher.time_s += 60
+    seen = watcher.watch(5, step_deg=0)
+    assert seen.error_mm.max() < 0.5
+    assert watcher.last.confirmed
+    assert not watcher.last.afresh
+
+
+def test_a_marker_that_the_operator_skips_is_named_and_excluding_it_restores_tracking():
+    watcher = confirmed_watcher()
+    watcher.scene.faults = [Injection(kind="marker-gone", marker=2)]
+    watcher.watch(5)
+    watcher.pipeline.update(Relocked({k: tuple(true_pixels(watcher)[k]) for k in (0, 2)}))
+    watcher.watch(15)
+    assert watcher.result.faults == Fault.TOO_FEW_MARKERS
+    assert watcher.result.belief.left_out == (1,)
+    watcher.pipeline.update(MarkerExcluded(1))
+    assert watcher.watch(55).confirmed[-1]

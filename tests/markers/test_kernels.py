@@ -9,15 +9,14 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from kvtrack.geometry import to_pixel
+from kvtrack.geometry import View, to_pixel
 from kvtrack.kernel_state import many
 from kvtrack.markers.blobs import Blob, Template, match
 from kvtrack.markers.flatten import BORDER, Region, flatten, flattened, maps_for, region_around
-from kvtrack.markers.joint.layout import PLAN_ERROR_MM, allow_rotation, fill_table, forget_marker, gate, learn_layout
-from kvtrack.markers.joint.state import new_layout, new_tracks
+from kvtrack.markers.joint.gate import fill_table, gate
+from kvtrack.markers.joint.state import new_tracks
+from kvtrack.markers.lock_on import as_planned
 from markers.watching import BALL, SEED, TRIANGLE, plan_of, scene_of
-
-RIGHT = (0.8, 0.0, -0.6)
 
 
 @pytest.mark.parametrize("binning", [1, 2, 3])
@@ -40,42 +39,30 @@ def test_the_strongest_blobs_are_the_markers():
     np.testing.assert_allclose(np.column_stack([blobs["column"], blobs["row"]])[blobs["row"].argsort()], truth, atol=1)
 
 
-def filter_with_sightings(errors_mm):
+def test_the_swept_table_gives_the_plain_conditional_mean_without_the_outlier():
     """Four markers, at one pixel to the mm, that are seen this far right and up of where they are expected."""
-    tracks, layout = new_tracks(plan_of([*TRIANGLE, (6, 9, 14)])), new_layout(4)
-    for k in range(4):
-        forget_marker(layout, k, PLAN_ERROR_MM)
-    allow_rotation(layout.covariance, tracks, 0.03**2)
+    errors_mm, plan = np.array([[1.3, 0.4], [0.8, -0.2], [9.0, 5.0], [1.0, 0.9]]), plan_of([*TRIANGLE, (6, 9, 14)])
+    tracks, table = new_tracks(plan, "kv"), np.zeros((9, 9))
     tracks["scale"], tracks["variance"], tracks["found"] = 1.0, 0.04, True
     tracks["column"], tracks["row"] = errors_mm[:, 0], -errors_mm[:, 1]
-    return layout, tracks
+    places_mm2, seen = as_planned(plan.positions_mm).places_mm2, np.kron(np.eye(4), [(0.8, 0, -0.6), (0, 1, 0)])
+    joint = seen @ places_mm2 @ seen.T + np.kron(np.ones((4, 4)), 9 * np.eye(2)) + 0.12**2 * np.eye(8)
 
-
-def test_the_swept_table_gives_the_plain_kalman_update_without_the_outlier():
-    errors_mm = np.array([[1.3, 0.4], [0.8, -0.2], [9.0, 5.0], [1.0, 0.9]])
-    layout, tracks = filter_with_sightings(errors_mm)
-    fill_table(layout, tracks, RIGHT, 5.0)
-    kept, before = [0, 1, 2, 3, 6, 7], layout.covariance.copy()
-    innovations, cross = errors_mm.ravel()[kept], layout.cross[kept].copy()
-    joint = layout.table[:8, :8].copy()
-    spread = joint[np.ix_(kept, kept)] + 0.04 * np.eye(6)
-    gain = np.linalg.solve(spread, cross).T
-
-    gate(layout, tracks, RIGHT, 5.0)
-    learn_layout(layout, tracks)
+    fill_table(table, tracks, places_mm2, View(np.degrees(np.arctan2(0.6, 0.8)), 1000.0, 1500.0), 0.0)
+    np.testing.assert_allclose(table[:8, :8], joint)
+    gate(table, tracks)
 
     assert tracks["found"].tolist() == [True, True, False, True]
-    prior = joint[np.ix_([4, 5], kept)] @ np.linalg.solve(spread, innovations)
-    np.testing.assert_allclose([tracks["prior_column"][2], -tracks["prior_row"][2]], prior)
-    np.testing.assert_allclose(layout.mean, gain @ innovations, atol=1e-10)
-    np.testing.assert_allclose(layout.covariance, before - gain @ cross, atol=1e-10)
+    kept = [0, 1, 2, 3, 6, 7]
+    weighted = np.linalg.solve(joint[np.ix_(kept, kept)] + 0.04 * np.eye(6), errors_mm.ravel()[kept])
+    np.testing.assert_allclose([tracks["prior_column"][2], -tracks["prior_row"][2]], joint[4:6, kept] @ weighted)
 
 
 def test_both_trackers_run_uncompiled_and_find_the_same(tmp_path):
     """Which is how a kernel is stepped through in a debugger."""
     plan = plan_of(TRIANGLE[:2], BALL)
     scene = scene_of(plan, columns=96, rows=128)
-    frames = [scene.render(0.2 * k, 2.0 * k) for k in range(2)]
+    frames = [scene.render(0.0, 0.0), scene.render(0.1, 1.0, source="mv"), scene.render(0.2, 2.0)]
     (tmp_path / "input").write_bytes(pickle.dumps((plan, frames)))
     script = """
 import pickle, sys

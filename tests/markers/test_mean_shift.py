@@ -1,12 +1,14 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from kvtrack.config import CoreSettings
+from kvtrack.events import MarkerExcluded, Relocked
 from kvtrack.geometry import to_pixel
-from kvtrack.markers.finder import MarkerFinder
-from kvtrack.markers.settings import MarkerSettings
+from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 from kvtrack_drivers.simulator.scene import Scene
@@ -27,16 +29,19 @@ def scene_of(plan, **settings):
     return Scene(SceneSettings(**usual | settings), plan)
 
 
-def finder_of(plan):
-    return MarkerFinder(plan, MarkerSettings(tracker="mean-shift"))
+def core_of(plan):
+    return Pipeline(CoreSettings(markers={"tracker": "mean-shift"}), plan)
 
 
-def follow(finder, scene, frames):
-    """The sightings, and their errors (frames, markers) in mm at the isocentre, at a degree a frame."""
+def follow(core, scene, frames):
+    """The sightings, and their errors (frames, markers) in mm at the isocentre, at a degree a frame.
+
+    They count as confirmed once the estimator has verified the layout too.
+    """
     found, errors = [], []
     for k in frames:
-        found.append(finder.find(scene.render(k / RATE_HZ, float(k)), None))
-        finder.refit()
+        result = core.step(scene.render(k / RATE_HZ, float(k)))
+        found.append(replace(result.sightings, confirmed=result.belief.learned and result.sightings.confirmed))
         errors.append(np.linalg.norm(found[-1].uv_mm - scene.sightings(k / RATE_HZ, float(k)).uv_mm, axis=1) / 1.536)
     return found, np.array(errors)
 
@@ -52,18 +57,18 @@ def follow(finder, scene, frames):
     ids=["rods", "turned-on-fine-pixels", "one-sphere", "crossing"],
 )
 def test_breathing_markers_are_followed_and_confirmed(plan, settings):
-    found, errors = follow(finder_of(plan), scene_of(plan, **settings), range(140))
+    found, errors = follow(core_of(plan), scene_of(plan, **settings), range(140))
     assert np.mean(errors < 1) > 0.97
     assert np.nanmedian(errors) < 0.25
     assert errors[-1].max() < 0.5
-    assert [found[20].confirmed, found[-1].confirmed] == [False, True]
+    assert [found[5].confirmed, found[-1].confirmed] == [False, True]
 
 
 def test_the_same_frames_give_the_same_numbers_with_or_without_warming_up():
     plan = plan_of(CROSSING)
-    warmed = finder_of(plan)
+    warmed = core_of(plan)
     warmed.warm_up()
-    first, second = (follow(finder, scene_of(plan), range(85, 110))[1] for finder in (finder_of(plan), warmed))
+    first, second = (follow(core, scene_of(plan), range(85, 110))[1] for core in (core_of(plan), warmed))
     np.testing.assert_array_equal(first, second)
 
 
@@ -82,7 +87,7 @@ print({len(kernel.signatures) for name, kernel in kernels if not name.startswith
 def test_a_marker_that_goes_is_left_out_and_found_again():
     plan = plan_of(APART)
     scene = scene_of(plan, faults=[{"kind": "marker-gone", "at_s": 60.5 / RATE_HZ, "duration_s": 20 / RATE_HZ}])
-    found, errors = follow(finder_of(plan), scene, range(90))
+    found, errors = follow(core_of(plan), scene, range(90))
     assert np.isnan([sightings.uv_mm[0, 0] for sightings in found[61:81]]).all()
     assert not any(sightings.faults for sightings in found)
     assert errors[:, 1:].max() < 1
@@ -93,7 +98,7 @@ def test_a_marker_that_goes_is_left_out_and_found_again():
 def test_nothing_else_is_taken_for_hidden_markers(kind):
     plan = plan_of(APART)
     scene = scene_of(plan, clips=4, faults=[{"kind": kind, "at_s": 60.5 / RATE_HZ, "duration_s": 20 / RATE_HZ}])
-    found, errors = follow(finder_of(plan), scene, range(90))
+    found, errors = follow(core_of(plan), scene, range(90))
     assert all(sightings.faults for sightings in found[61:81])
     assert found[80].faults is Fault.LOW_SCORE or kind == "blade"
     assert found[-1].confirmed
@@ -102,50 +107,49 @@ def test_nothing_else_is_taken_for_hidden_markers(kind):
 
 def test_a_lone_marker_is_not_replaced_by_something_fainter():
     plan = plan_of(APART[:1])
-    finder = finder_of(plan)
-    assert follow(finder, scene_of(plan), range(60))[0][-1].confirmed
+    core = core_of(plan)
+    assert follow(core, scene_of(plan), range(60))[0][-1].confirmed
     wire = plan_of([(-9, 16, 5)], shape="cylinder", diameter_mm=0.2, length_mm=5)
-    found, _ = follow(finder, scene_of(wire), range(60, 80))
+    found, _ = follow(core, scene_of(wire), range(60, 80))
     assert [sightings.faults for sightings in found] == [Fault.LOW_SCORE] * 20
 
 
 def test_a_jump_is_followed_at_once():
     plan = plan_of(APART)
     scene = scene_of(plan, faults=[{"kind": "jump", "at_s": 60.5 / RATE_HZ, "offset_mm": (4, 14, -6)}])
-    found, errors = follow(finder_of(plan), scene, range(70))
+    found, errors = follow(core_of(plan), scene, range(70))
     assert errors[62:].max() < 1
     assert found[-1].confirmed
 
 
 def test_another_patients_plan_is_never_confirmed():
     stranger = plan_of([(-11, 13, -6), (12, 1, 2), (-1, -14, 17)])
-    found, _ = follow(finder_of(stranger), scene_of(plan_of(APART)), range(-30, 150))
+    found, _ = follow(core_of(stranger), scene_of(plan_of(APART)), range(-30, 150))
     assert not any(sightings.confirmed for sightings in found)
-    assert min(sightings.arc_needed_deg for sightings in found) > 0
 
 
 def test_an_excluded_marker_does_not_help_to_confirm_the_rest():
-    finder, scene = finder_of(plan_of([*APART[:2], (-1, -14, 9)])), scene_of(plan_of(APART))
-    found, _ = follow(finder, scene, range(-35, 35))
-    finder.exclude(0)
-    found += follow(finder, scene, range(35, 45))[0]
+    core, scene = core_of(plan_of([*APART[:2], (-1, -14, 9)])), scene_of(plan_of(APART))
+    found, _ = follow(core, scene, range(-35, 35))
+    core.update(MarkerExcluded(0))
+    found += follow(core, scene, range(35, 45))[0]
     assert not any(sightings.confirmed or sightings.faults for sightings in found)
 
 
 @pytest.mark.parametrize(("places", "confirmed"), [(APART, True), ([*APART[:2], (6, -9, 3)], False)])
 def test_after_a_pause_only_the_same_patient_stays_confirmed(places, confirmed):
-    finder = finder_of(plan_of(APART))
-    assert follow(finder, scene_of(plan_of(APART)), range(60))[0][-1].confirmed
-    found, _ = follow(finder, scene_of(plan_of(places)), range(720, 730))
+    core = core_of(plan_of(APART))
+    assert follow(core, scene_of(plan_of(APART)), range(60))[0][-1].confirmed
+    found, _ = follow(core, scene_of(plan_of(places)), range(720, 730))
     assert [sightings.confirmed and not sightings.faults for sightings in found] == [confirmed] * 10
 
 
 def test_clicks_reach_beyond_lock_on_and_an_excluded_marker_is_not_reported():
     plan = plan_of(APART)
-    scene, finder = scene_of(plan, setup_error_mm=(0, 40, 0), rows=260), finder_of(plan)
+    scene, core = scene_of(plan, setup_error_mm=(0, 40, 0), rows=260), core_of(plan)
     u, v = scene.sightings(0.0, 0.0).uv_mm[0]
-    finder.exclude(1)
-    finder.relock({0: to_pixel(u, v, scene.true_panel(0.0))})
-    _, errors = follow(finder, scene, range(10))
+    core.update(MarkerExcluded(1))
+    core.update(Relocked({0: to_pixel(u, v, scene.true_panel(0.0))}))
+    _, errors = follow(core, scene, range(10))
     assert np.isnan(errors[:, 1]).all()
     assert errors[:, [0, 2]].max() < 1

@@ -56,9 +56,12 @@ def match(maps: Cells, region: Region, template: Template, blobs: Many[Blob]) ->
     columns, count = region.columns, region.columns * region.rows
     if count == 0:
         return
+    known = 0
+    for i in range(count):
+        known += int(smooth[i] != 0)
     blend(smooth, trial, count, 1, 0.25)
     blend(trial, smooth, count, columns, 0.25)
-    noise = _spread(smooth, region)
+    noise = _spread(smooth, count, known)
     fan = _fan_size(template, region.binning)
     _sum_along(smooth, best, region, _fan_member(template, region.binning, 0))
     for i in range(count if fan > 1 else 0):
@@ -77,16 +80,15 @@ def match(maps: Cells, region: Region, template: Template, blobs: Many[Blob]) ->
 
 
 @kernel
-def _spread(smooth: Cells, region: Region) -> float:
-    """A standard deviation that the markers themselves hardly raise."""
-    inside = (region.columns - 2 * BORDER) * (region.rows - 2 * BORDER)
+def _spread(smooth: Cells, count: int, known: int) -> float:
+    """A standard deviation that the markers hardly raise. All but `known` cells are 0: a border, or behind a leaf."""
     spread = 1e3
     for _ in range(3):
         total, cap = f32(0), f32(2 * spread)
-        for i in range(region.columns * region.rows):
+        for i in range(count):
             size = abs(smooth[i])
             total += size if size < cap else cap
-        spread = 1.28 * float(total) / inside
+        spread = 1.28 * float(total) / max(known, 1)
     return max(spread, 1e-3)
 
 

@@ -1,13 +1,15 @@
 """The marker stage: a frame in, sightings out."""
 
-from dataclasses import replace
+import numpy as np
 
+from kvtrack.belief import Expected
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector
-from kvtrack.markers.confirmation import USUAL
 from kvtrack.markers.defects import Defects, warm_up_defects
+from kvtrack.markers.freshness import Freshness
 from kvtrack.markers.image_checks import ImageChecks
 from kvtrack.markers.joint.tracker import JointTracker
+from kvtrack.markers.lock_on import as_planned
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.markers.tracker import Clicks, Tracker, practice_frame
 from kvtrack.plan import Plan
@@ -20,53 +22,66 @@ class MarkerFinder:
     """Checks each image, then hands it to the chosen tracker."""
 
     def __init__(self, plan: Plan, settings: MarkerSettings) -> None:
-        self._planned_mm = plan.positions_mm
-        self._checks = ImageChecks(self._planned_mm)
-        self._tracker = _build_tracker(plan, settings)
-        self._defects = Defects()
-        self._surveyed: Exposure | None = None
-        self._confirmed = self._lost = False
-        self._arc_deg = USUAL.arc_deg
+        self._planned = as_planned(plan.positions_mm)
+        self._checks, self._portal_freshness = ImageChecks(plan.positions_mm), Freshness()
+        self.tracker = _build_tracker(plan, settings)
+        self._defects = {"kv": Defects(), "mv": Defects()}
+        self._surveyed: dict[str, Exposure] = {}
+        self._lost = False
+        self._locks_reported = 0
 
-    def find(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
-        """`expected_mm` is the target's last known displacement from the plan. Zeroes the frame's faulty pixels."""
-        self._defects.blank_out(frame)
-        if (faults := self._checks.faults(frame, expected_mm)) is not NO_FAULT:
-            unseen = Sightings.none_in(frame, len(self._planned_mm))
-            return replace(unseen, faults=faults, confirmed=self._confirmed, arc_needed_deg=self._arc_deg)
-        if self._survey_is_due(frame.exposure):
-            self._surveyed = frame.exposure
-            self._defects.survey(frame)
-            self._defects.blank_out(frame)
-        sightings = self._tracker.find(frame, expected_mm)
-        self._confirmed, self._arc_deg = sightings.confirmed, sightings.arc_needed_deg
-        self._lost = sightings.faults is not NO_FAULT
+    def find(self, frame: Frame, expected: Expected | None = None) -> Sightings:
+        """With nothing `expected`, the search goes by the plan. Zeroes the frame's faulty pixels."""
+        expected, source = expected or self._planned, frame.exposure.source
+        if self.tracker.locks_dropped != self._locks_reported:  # so the belief was learned from the lock before
+            expected = as_planned(expected.planned_mm, expected.couch)
+        defects = self._defects[source]
+        defects.blank_out(frame)
+        # The leaves darken an MV frame at will, and it is optional evidence: one that is not new is just passed over.
+        faults = self._checks.faults(frame, expected.position_mm) if source == "kv" else NO_FAULT
+        if faults is not NO_FAULT or (source == "mv" and self._portal_freshness.is_resent(frame)):
+            sightings = Sightings.none_in(frame, len(expected.planned_mm))
+            sightings.faults = faults
+        else:
+            if self._survey_is_due(frame.exposure):
+                self._surveyed[source] = frame.exposure
+                defects.survey(frame)
+                defects.blank_out(frame)
+            sightings = self.tracker.find(frame, expected)
+            self._lost = sightings.faults is not NO_FAULT if source == "kv" else self._lost
+        sightings.confirmed = self.tracker.confirmed
+        if self.tracker.locks_dropped != self._locks_reported and _shows_markers(sightings):
+            sightings.afresh, self._locks_reported = True, self.tracker.locks_dropped
         return sightings
 
     def refit(self) -> None:
-        self._tracker.refit()
+        self.tracker.refit()
 
     def shift(self, shift_mm: Vector) -> None:
         """The couch has moved the patient by this much, in room axes."""
-        self._tracker.shift(shift_mm)
+        self.tracker.shift(shift_mm)
 
     def exclude(self, marker: int) -> None:
-        self._tracker.exclude(marker)
+        self.tracker.exclude(marker)
 
     def relock(self, pixels: Clicks) -> None:
-        """Starts again from the operator's clicks in the latest frame, or from the plan if there are none."""
-        self._tracker.relock(pixels)
-        self._confirmed, self._arc_deg = False, USUAL.arc_deg
+        """Starts again from the operator's clicks in the latest kV frame, or from the plan if there are none."""
+        self.tracker.relock(pixels)
 
     def warm_up(self) -> None:
-        ImageChecks(self._planned_mm).faults(practice_frame(), None)
+        ImageChecks(self._planned.planned_mm).faults(practice_frame(), None)
         warm_up_defects(practice_frame())
-        self._tracker.warm_up()
+        self.tracker.warm_up()
 
     def _survey_is_due(self, exposure: Exposure) -> bool:
-        if self._surveyed is None or exposure.acquisition != self._surveyed.acquisition:
+        last = self._surveyed.get(exposure.source)
+        if last is None or exposure.acquisition != last.acquisition:
             return True
-        return self._lost and abs(exposure.time_s - self._surveyed.time_s) > _SURVEY_WHILE_LOST_S
+        return self._lost and exposure.source == "kv" and abs(exposure.time_s - last.time_s) > _SURVEY_WHILE_LOST_S
+
+
+def _shows_markers(sightings: Sightings) -> bool:
+    return not sightings.faults and bool(np.isfinite(sightings.uv_mm).any())
 
 
 def _build_tracker(plan: Plan, settings: MarkerSettings) -> Tracker:

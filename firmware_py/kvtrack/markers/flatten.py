@@ -54,15 +54,27 @@ def flatten(pixels: Counts, region: Region, maps: Cells) -> None:
     """Leaves the darkness in maps[0], and uses maps[1] and maps[2]. Each holds the cells, and a row of pixels."""
     darkness, first, second = maps[0], maps[1], maps[2]
     columns, count = region.columns, region.columns * region.rows
-    _bin(pixels, region, darkness, first)
-    for i in range(count):
-        darkness[i] = _log(darkness[i])
+    log_cells(pixels, region, darkness, first)
     blend(darkness, first, count, 1, 1 / 3)
     blend(first, second, count, 3, 1 / 3)
     blend(second, first, count, columns, 1 / 3)
     blend(first, second, count, 3 * columns, 1 / 3)
     for i in range(count):
         darkness[i] = second[i] - darkness[i]
+    clear_border(darkness, region)
+
+
+@kernel
+def log_cells(pixels: Counts, region: Region, cells: Cells, line: Cells) -> None:
+    """The logarithm of each cell's sum. `line` is room for a row of pixels."""
+    _bin(pixels, region, cells, line)
+    for i in range(region.columns * region.rows):
+        cells[i] = _log(cells[i])
+
+
+@kernel
+def clear_border(darkness: Cells, region: Region) -> None:
+    columns, count = region.columns, region.columns * region.rows
     for i in range(min(count, BORDER * columns)):
         darkness[i] = darkness[at(count - 1 - i)] = 0.0
     for row in range(1, region.rows):

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from kvtrack.belief import Expected
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector, View, centred_panel
 
@@ -12,8 +13,14 @@ Clicks = dict[int, tuple[float, float]]
 
 
 class Tracker(Protocol):
-    def find(self, frame: Frame, expected_mm: Vector | None) -> Sightings:
-        """Sees only frames that passed the image checks. Notices gaps itself, from the frame's time and acquisition."""
+    locks_dropped: int
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether it has no doubt of its own that it is following the plan's markers."""
+
+    def find(self, frame: Frame, expected: Expected) -> Sightings:
+        """Sees only frames that passed the image checks, on the fraction's clock. An MV frame never has a fault."""
 
     def refit(self) -> None:
         """Work that can wait until the result has been sent."""

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kvtrack.config import CoreSettings
+from kvtrack.events import Relocked
 from kvtrack.frame import Exposure, Frame, LostFrame, Sightings
-from kvtrack.geometry import Floats, from_pixel, magnification, to_pixel
-from kvtrack.markers.defects import Defects
-from kvtrack.markers.finder import MarkerFinder
+from kvtrack.geometry import Floats, from_pixel, magnification, rotation_matrix, to_pixel
 from kvtrack.markers.mean_shift.modes import Modes
 from kvtrack.markers.mean_shift.tracker import MeanShiftTracker
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.markers.tracker import Clicks
+from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Result, State
@@ -22,7 +23,6 @@ from kvtrack_drivers.scans.scan import Scan
 from kvtrack_tools.scans.best_tracks import best_tracks
 
 MOST_MODES = 6
-FRAMES_BETWEEN_SURVEYS = 200
 AGREEING_MM = 1.5
 LONGEST_STEP_MM = 8.0
 CLOCK_FAULTS = Fault.TIME_BACKWARDS | Fault.GANTRY_SPEED
@@ -41,18 +41,19 @@ class _Hypotheses(NamedTuple):
 def refine_sightings(
     scan: Scan, plan: Plan, settings: MarkerSettings, live: Sequence[Sightings | LostFrame], results: Sequence[Result]
 ) -> list[Sightings | LostFrame]:
-    """One entry for each frame. A frame that could not be used live stays as it was."""
+    """One entry for each frame. An MV frame, and one that could not be used live, stays as it was."""
     found, refined = _track_backwards(scan, plan, settings, live, results), list(live)
-    frames = sorted(found)
-    if not frames:
-        return refined
-    views = [found[k].lead.exposure.view for k in frames]
-    choices = best_tracks(np.array([found[k].uv_mm for k in frames]), views, plan.positions_mm)
     markers = np.arange(len(plan.markers))
-    for k, chosen in zip(frames, choices, strict=True):
-        uv_mm, scores = found[k].uv_mm[markers, chosen], found[k].scores[markers, chosen]
-        uv_mm[chosen < 0], scores[chosen < 0] = np.nan, np.nan
-        refined[k] = replace(found[k].lead, uv_mm=uv_mm, scores=scores)
+    for couch_deg in {results[k].belief.couch_deg for k in found}:
+        frames = sorted(k for k in found if results[k].belief.couch_deg == couch_deg)
+        views = [found[k].lead.exposure.view for k in frames]
+        planned_mm = plan.positions_mm @ rotation_matrix((0.0, 0.0, couch_deg)).T
+        choices = best_tracks(np.array([found[k].uv_mm for k in frames]), views, planned_mm)
+        for k, chosen in zip(frames, choices, strict=True):
+            uv_mm, scores = found[k].uv_mm[markers, chosen], found[k].scores[markers, chosen]
+            uv_mm[chosen < 0], scores[chosen < 0] = np.nan, np.nan
+            # The lead's standard deviations are not those of the other choices, and its fresh locks were undone.
+            refined[k] = replace(found[k].lead, uv_mm=uv_mm, scores=scores, sigma_mm=None, afresh=False)
     return refined
 
 
@@ -64,27 +65,22 @@ def mirrored(exposure: Exposure) -> Exposure:
 def _track_backwards(
     scan: Scan, plan: Plan, settings: MarkerSettings, live: Sequence[Sightings | LostFrame], results: Sequence[Result]
 ) -> dict[int, _Hypotheses]:
-    mean_shift = MeanShiftTracker(plan, settings.mean_shift) if settings.tracker == "mean-shift" else None
-    tracker, expected_mm = mean_shift or MarkerFinder(plan, settings), None
+    pipeline = Pipeline(CoreSettings(markers=settings), plan)
     found: dict[int, _Hypotheses] = {}
     anchored: Sightings | None = None
-    defects = Defects()
     for k in reversed(range(len(live))):
         forward, result = live[k], results[k]
         if isinstance(forward, Sightings) and _usable(forward, result) and isinstance(frame := scan[k], Frame):
             forward = replace(forward, confirmed=result.state is State.TRACKING)
-            expected_mm = result.belief.position_mm if forward.confirmed else expected_mm
-            if mean_shift:  # outside the finder, which would hide its modes but masks the faulty pixels
-                if len(found) % FRAMES_BETWEEN_SURVEYS == 0:
-                    defects.survey(frame)
-                defects.blank_out(frame)
-            backward = tracker.find(replace(frame, exposure=mirrored(frame.exposure)), expected_mm)
-            tracker.refit()
+            backward = pipeline.step(replace(frame, exposure=mirrored(frame.exposure))).sightings
+            assert backward is not None
             anchored = _anchor(replace(backward, exposure=forward.exposure), forward, anchored)
+            tracker = pipeline.finder.tracker
+            modes = tracker.hypotheses if isinstance(tracker, MeanShiftTracker) else None
+            found[k] = _gather(forward, anchored, frame, modes)
             if anchored is None and forward.confirmed:
-                tracker.relock(_clicks(forward, frame))
-            found[k] = _gather(forward, anchored, frame, mean_shift.hypotheses if mean_shift else None)
-        else:
+                pipeline.update(Relocked(_clicks(forward, frame)))
+        elif (forward.source if isinstance(forward, LostFrame) else forward.exposure.source) == "kv":
             anchored = None
     return found
 
@@ -118,6 +114,8 @@ def _apart_mm(first: Sightings, second: Sightings) -> float:
 
 def _usable(sightings: Sightings, result: Result) -> bool:
     """The live image checks stand: backwards, an after-image or a frozen frame would come before its cause."""
+    if sightings.exposure.source != "kv":
+        return False
     mistimed = result.faults & CLOCK_FAULTS and np.isnan(sightings.uv_mm).all()
     return not (mistimed or sightings.faults & ~Fault.LOW_SCORE)
 

@@ -15,7 +15,7 @@ from kvtrack.kernel_state import Many
 from kvtrack.markers.flatten import DEAD_COUNT, Cells, at, f32
 from kvtrack.markers.joint.state import FIT_PIXELS, Track
 
-_BLUR_MM = 0.3  # of the focal spot and the scintillator, on the panel
+_BLUR_MM, _PORTAL_BLUR_MM = 0.3, 0.55  # of the focal spot and the scintillator, on the panel
 
 # Rows of the work array. Fixed offsets into one array let the compiler see that they do not overlap.
 X, Y, VALUE, DIMMED, PASSED, WEIGHT, SLOPES = (row * FIT_PIXELS for row in range(7))
@@ -35,9 +35,9 @@ class Capsule(NamedTuple):
 
 
 @kernel
-def edge_pixels(pitch_mm: float) -> float:
+def edge_pixels(pitch_mm: float, portal: bool) -> float:
     """Half the width of a smooth step as wide as the blur and the pixel together."""
-    return math.sqrt(5 * ((_BLUR_MM / pitch_mm) ** 2 + 1 / 12))
+    return math.sqrt(5 * (((_PORTAL_BLUR_MM if portal else _BLUR_MM) / pitch_mm) ** 2 + 1 / 12))
 
 
 @kernel

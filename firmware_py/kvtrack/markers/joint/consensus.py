@@ -6,11 +6,11 @@ less what the step itself costs. Every figure is a log-likelihood ratio against 
 
 import math
 
-from kvtrack.geometry import Floats, Vector
+from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import Many
 from kvtrack.markers.blobs import Blob
-from kvtrack.markers.joint.layout import GAIN
+from kvtrack.markers.joint.gate import STRAIN
 from kvtrack.markers.joint.state import Target, Track
 
 _BLOB_ERROR_MM = 0.35
@@ -18,15 +18,16 @@ _NOISE_LIMIT = 4.5  # blobs stronger than this are never noise, but may be anato
 _ANATOMY_LIMIT = 12.0  # and these are metal, but may be clips
 _SURE = 14.0
 _JUMP_COST = 10.0
-_SETUP_MM = 8.0
 _FAR_ACROSS_MM, _FAR_UP_MM = 12.0, 25.0
+_PORTAL_JUMP_COST, _PORTAL_FAR_UP_MM = 7.5, 3.0  # kV has just seen SI, but is blind across the MV beam
 _MEMORY_S = 5.0  # for which a marker's darkness says something about its next
 _SAME_STEP_MM = 3.0
 _CLICK_MM = 3.0
+_FADED, _DARKER = 0.75, 1.2
 
 
 @kernel
-def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats, right: Vector) -> None:
+def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats) -> None:
     """Sets the target's step and the evidence for it, and gives each marker the blob that fits, if there is one."""
     best = second = -math.inf
     best_anchor = best_slot = 0
@@ -36,7 +37,7 @@ def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats,
             if blobs[anchor, slot].strength == 0:
                 continue
             step = _step(tracks[anchor], blobs[anchor, slot])
-            total = -_step_cost(target, step, right)[0]
+            total = -_step_cost(target, step)[0]
             for k in range(len(tracks)):
                 total += _best_blob(tracks, blobs, table, k, (anchor, slot))[1]
             apart_mm = _SAME_STEP_MM + tracks[anchor].half_axis_mm
@@ -44,19 +45,60 @@ def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats,
                 second = max(second, min(best, total))
             if total > best:
                 best, best_anchor, best_slot, best_step = total, anchor, slot, step
-    target.evidence, target.lead, target.matched = best, best - max(second, 0.0), 0
+    target.evidence, target.lead = best, best - max(second, 0.0)
+    _assign(target, tracks, blobs, table, (best_anchor, best_slot))
+    # Shadows that have burnt into the panel stay just where the markers are expected, but are paler than they are.
+    target.ghost = False
+    if not target.portal and (target.matched > 2 or has_faded(tracks)):
+        for slot in range(blobs.shape[1]):
+            if _is_darker_copy(tracks, blobs, table, (best_anchor, slot)):
+                target.ghost = True
+                _assign(target, tracks, blobs, table, (best_anchor, slot))
+    target.rival_mm = _nearest_rival_mm(tracks[best_anchor], blobs[best_anchor, :])
+
+
+@kernel
+def _assign(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats, proposer: tuple[int, int]) -> None:
+    target.matched = 0
     across = up = 0.0
     for k in range(len(tracks)):
         track = tracks[k]
-        slot = _best_blob(tracks, blobs, table, k, (best_anchor, best_slot))[0] if best > -math.inf else -1
+        slot = _best_blob(tracks, blobs, table, k, proposer)[0] if target.evidence > -math.inf else -1
         track.matched = slot >= 0
         if track.matched:
             _take(track, blobs[k, slot])
             step = _step(track, blobs[k, slot])
             across, up, target.matched = across + step[0], up + step[1], target.matched + 1
     target.step_across, target.step_up = across / max(target.matched, 1), up / max(target.matched, 1)
-    target.near = _step_cost(target, (target.step_across, target.step_up), right)[1]
-    target.rival_mm = _nearest_rival_mm(tracks[best_anchor], blobs[best_anchor, :])
+    target.near = _step_cost(target, (target.step_across, target.step_up))[1]
+
+
+@kernel
+def has_faded(tracks: Many[Track]) -> bool:
+    """Whether the matched blobs are much paler than the markers have been since the last wide search."""
+    now = before = 0.0
+    for k in range(len(tracks)):
+        if tracks[k].matched:
+            now, before = now + tracks[k].darkness, before + tracks[k].checked_darkness
+    return now < _FADED * before
+
+
+@kernel
+def _is_darker_copy(tracks: Many[Track], blobs: Many[Blob], table: Floats, proposer: tuple[int, int]) -> bool:
+    """Whether the proposer's step gives every marker that is now matched a darker blob."""
+    anchor = tracks[proposer[0]]
+    if (
+        not anchor.matched
+        or blobs[proposer].strength < _NOISE_LIMIT
+        or blobs[proposer].darkness < _DARKER * anchor.darkness
+    ):
+        return False
+    for k in range(len(tracks)):
+        if tracks[k].matched:
+            slot, evidence = _best_blob(tracks, blobs, table, k, proposer)
+            if evidence <= 0 or blobs[k, slot].darkness < _DARKER * tracks[k].darkness:
+                return False
+    return True
 
 
 @kernel
@@ -65,19 +107,16 @@ def _step(track: Track, blob: Blob) -> tuple[float, float]:
 
 
 @kernel
-def _step_cost(target: Target, step: tuple[float, float], right: Vector) -> tuple[float, bool]:
-    """The cheaper of ordinary motion and a jump to somewhere round the running mean, and whether it is the first."""
-    across_mm = up_mm = _SETUP_MM
+def _step_cost(target: Target, step: tuple[float, float]) -> tuple[float, bool]:
+    """The cheaper of ordinary motion and a jump to somewhere round the expected place, and whether it is the first."""
     if target.clicked and not target.locked:
         missed_mm = math.hypot(step[0], step[1])
         return (missed_mm / _CLICK_MM) ** 2 if missed_mm < 3 * _CLICK_MM else 1e4, True
-    if target.locked:
-        across_mm = min(0.5 + 2 * target.speed_across * target.unseen_s, _SETUP_MM)
-        up_mm = min(0.5 + 2 * target.speed_up * target.unseen_s, _SETUP_MM)
+    across_mm, up_mm = target.sigma_across, target.sigma_up
     ordinary = ((step[0] / across_mm) ** 2 + (step[1] / up_mm) ** 2) / 2 + math.log(2 * math.pi * across_mm * up_mm)
-    across = step[0] + (target.x - target.mean_x) * right[0] + (target.z - target.mean_z) * right[2]
-    up = step[1] + target.y - target.mean_y
-    jump = _JUMP_COST + ((across / _FAR_ACROSS_MM) ** 2 + (up / _FAR_UP_MM) ** 2) / 2
+    across, up = step[0] - target.expected_across, step[1] - target.expected_up
+    cost, far_up_mm = (_PORTAL_JUMP_COST, _PORTAL_FAR_UP_MM) if target.portal else (_JUMP_COST, _FAR_UP_MM)
+    jump = cost + ((across / _FAR_ACROSS_MM) ** 2 + (up / max(far_up_mm, up_mm)) ** 2) / 2
     return min(ordinary, jump), ordinary < jump
 
 
@@ -90,7 +129,7 @@ def _best_blob(
     if k == anchor:
         return anchor_slot, _evidence(track, blobs[k, anchor_slot])
     step = _step(tracks[anchor], blobs[anchor, anchor_slot])
-    slack = blob_variance_mm2(track) + blob_variance_mm2(tracks[anchor]) + 2 * GAIN**2 * (step[0] ** 2 + step[1] ** 2)
+    slack = blob_variance_mm2(track) + blob_variance_mm2(tracks[anchor]) + 2 * STRAIN**2 * (step[0] ** 2 + step[1] ** 2)
     i, j = 2 * k, 2 * anchor
     across_mm2 = table[i, i] + table[j, j] - 2 * table[i, j] + slack
     up_mm2 = table[i + 1, i + 1] + table[j + 1, j + 1] - 2 * table[i + 1, j + 1] + slack

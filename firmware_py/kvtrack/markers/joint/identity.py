@@ -1,63 +1,31 @@
-"""Holds each track to the plan, which the filter, following small steps, could otherwise be led away from."""
+"""Keeps each track on its own marker where two come close."""
 
 import math
 
-from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import Many
-from kvtrack.markers.joint.state import PER_MARKER, Track
+from kvtrack.markers.joint.state import Track
 
-_MOST_OFFSET_MM = 3.5
-_MOST_ROTATION = math.radians(15)
-_EARLY_STRETCH_MM, _EARLY_DEG = 2.3, 45.0
 _MERGING_MM = 1.2
-_MOST_APART_MM = 60.0  # for a swap; further apart, rotation alone can reverse two markers
+_MOST_RADIAL_MM = 60.0  # for a swap; further out, rotation alone can reverse two markers
 _SWAPPED_MM = 1.8
 _SWAPPED_MM_PER_DEG = 0.04  # the longer that two have been told apart, the less likely a swap
 
 
 @kernel
-def mark_strays(tracks: Many[Track], mean: Floats) -> None:
-    """Sets `strayed` on the marker that is furthest from its planned place, and on any two that have changed places."""
-    count, worst, most = len(tracks), -1, 1.0
-    for k in range(count):
-        excess = _offset_from_plan(tracks, mean, k) if count > 2 and not tracks[k].vouched else 0.0
-        if excess > most:
-            worst, most = k, excess
-    if worst >= 0:
-        tracks[worst].strayed = True
-    for i in range(count):
-        for j in range(count):
-            if _has_taken_place(tracks[i], tracks[j]) and (
-                not tracks[j].found or _has_taken_place(tracks[j], tracks[i])
-            ):
-                tracks[i].strayed = tracks[j].strayed = True
-
-
-@kernel
-def _offset_from_plan(tracks: Many[Track], mean: Floats, k: int) -> float:
-    """How far it has been led from the plan, over the most that plan error, strain and rotation explain."""
-    pull = stretch_mm = 0.0
-    for j in range(len(tracks)):
-        first, second, a, b = tracks[k], tracks[j], PER_MARKER * k, PER_MARKER * j
-        x, y, z = first.plan_x - second.plan_x, first.plan_y - second.plan_y, first.plan_z - second.plan_z
-        dx, dy, dz = mean[a] - mean[b], mean[a + 1] - mean[b + 1], mean[a + 2] - mean[b + 2]
-        length = math.sqrt(x * x + y * y + z * z)
-        pull += math.sqrt(dx * dx + dy * dy + dz * dz) / math.hypot(_MOST_OFFSET_MM, _MOST_ROTATION * length)
-        stretch_mm += abs(math.sqrt((x + dx) ** 2 + (y + dy) ** 2 + (z + dz) ** 2) - length) / (1 + 0.005 * length)
-    # Early on, a track that changes the layout's shape has more likely started on the wrong thing than been strained.
-    early = stretch_mm / _EARLY_STRETCH_MM if tracks[k].seen_deg < _EARLY_DEG else 0.0
-    return max(pull, early) / (len(tracks) - 1)
+def mark_swaps(tracks: Many[Track]) -> None:
+    """Sets `swapped` on any two that have changed places, and on one that has taken the place of a missing one."""
+    for i in range(len(tracks)):
+        for j in range(len(tracks)):
+            first, second = tracks[i], tracks[j]
+            if _has_taken_place(first, second) and (not second.found or _has_taken_place(second, first)):
+                first.swapped = second.swapped = True
 
 
 @kernel
 def _has_taken_place(track: Track, other: Track) -> bool:
     """Whether it was found far from its own planned place, and much nearer the other's."""
-    if (
-        not track.found
-        or track.vouched
-        or math.hypot(track.plan_x - other.plan_x, track.plan_z - other.plan_z) > _MOST_APART_MM
-    ):
+    if not track.found or track.vouched or max(track.radial_mm, other.radial_mm) > _MOST_RADIAL_MM:
         return False
     own = math.hypot(track.column - track.planned_column, track.row - track.planned_row)
     others = math.hypot(track.column - other.planned_column, track.row - other.planned_row)

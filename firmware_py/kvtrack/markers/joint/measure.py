@@ -3,14 +3,12 @@
 import math
 
 from kvtrack.frame import Counts
-from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import Many
-from kvtrack.markers.flatten import Cells
 from kvtrack.markers.joint.capsule import gather, hidden_share, shade_neighbours
 from kvtrack.markers.joint.identity import is_present
 from kvtrack.markers.joint.shadow import fit_shadow
-from kvtrack.markers.joint.state import Target, Track
+from kvtrack.markers.joint.state import Target, Track, Workspace
 
 CONTRAST_PER_DARKNESS = 1.5
 """Roughly: flattening and smoothing leave a blob less dark than the marker."""
@@ -29,10 +27,12 @@ _ROTATION_SLACK = 0.03
 _HIDDEN_SHARE = 0.3
 _MERGED_RADII = 3.0
 _MOST_PRESENCE = 5.0  # log odds
+_PORTAL_STRENGTH = 6.0
+_PALEST, _PALEST_ALONE, _DARKEST = 0.15, 0.33, 1.5  # in an MV frame, of what so much gold would stop
 
 
 @kernel
-def start_fits(tracks: Many[Track], locked: bool) -> None:
+def start_fits(target: Target, tracks: Many[Track]) -> None:
     """A marker starts from its blob if that passed the gate, or else from where the others put it."""
     usual = _mean_usual_contrast(tracks)
     for k in range(len(tracks)):
@@ -44,18 +44,19 @@ def start_fits(tracks: Many[Track], locked: bool) -> None:
         # A coil's bow is measured from its axis, whichever way that points.
         way = track.half_column * track.expected_half_column + track.half_row * track.expected_half_row
         track.bow = track.bow if is_present(track) and way > 0 else 0.0
-        recognisable = track.usual_contrast > 0 or track.half_axis_mm == 0
+        recognisable = not target.portal and (track.usual_contrast > 0 or track.half_axis_mm == 0)
         track.fitted = track.unsettled = not track.excluded and (track.matched or track.merged or recognisable)
         track.contrast = min(CONTRAST_PER_DARKNESS * track.darkness, 0.9) if track.matched else usual
         if is_present(track):
             track.contrast = track.usual_contrast
         # One that has been missing must first show itself in what the others leave unexplained.
-        track.casts = track.fitted and (is_present(track) or (track.matched and not locked))
+        track.casts = track.fitted and (is_present(track) or (track.matched and not target.locked))
 
 
 @kernel
-def fit_all(pixels: Counts, tracks: Many[Track], edge: float, rows: Cells, system: Floats) -> None:
+def fit_all(pixels: Counts, tracks: Many[Track], edge: float, workspace: Workspace, portal: bool) -> None:
     """Fits each marker in turn given the others, and again while it overlaps one or has left its pixels behind."""
+    rows, system = workspace.fit_rows, workspace.fit_system
     for turn in range(_PASSES):
         for k in range(len(tracks)):
             track = tracks[k]
@@ -70,7 +71,7 @@ def fit_all(pixels: Counts, tracks: Many[Track], edge: float, rows: Cells, syste
             track.hidden = crowded and is_present(track) and hidden_share(track, edge, rows, count) > _HIDDEN_SHARE
             # Until both are in place, one of two that overlap could grow to explain the other away.
             held = crowded and turn == 0 and is_present(track)
-            fit_shadow(track, edge, rows, count, system, held)
+            fit_shadow(track, edge, rows, count, system, held, portal)
             moved = math.hypot(track.column - column, track.row - row)
             moved += math.hypot(track.half_column - half_column, track.half_row - half_row)
             track.casts = (
@@ -107,6 +108,20 @@ def judge(target: Target, tracks: Many[Track], following: bool) -> None:
 
 
 @kernel
+def judge_portal(target: Target, tracks: Many[Track]) -> None:
+    """Leaves come and go, so an MV frame has no history to go by. But with no scatter, gold's contrast is known."""
+    for k in range(len(tracks)):
+        track = tracks[k]
+        # A steel clip has a third of that contrast.
+        palest = track.opacity * (_PALEST if target.matched > 1 else _PALEST_ALONE)
+        half_mm = math.hypot(track.half_column, track.half_row) / track.scale
+        end_on = (track.half_axis_mm + track.radius_mm) / (min(half_mm, track.half_axis_mm) + track.radius_mm)
+        track.found = track.fitted and track.matched and track.strength > _PORTAL_STRENGTH and not track.merged
+        track.found &= palest < track.contrast < _DARKEST * end_on * track.opacity
+        track.found &= _same_shape(track, _SHAPE_GATE) and _is_no_edge(track, 1.5)
+
+
+@kernel
 def _is_too_pale(track: Track, expected_contrast: float) -> bool:
     """A steel clip is about half as dark as gold. After a long absence the expected contrast says too little."""
     pale = track.contrast * (1 + 1 / track.strength) < _PALE * expected_contrast
@@ -117,7 +132,7 @@ def _is_too_pale(track: Track, expected_contrast: float) -> bool:
 def _is_recognised(track: Track) -> bool:
     """After a jump or an absence the gate is wide, and may hold a clip or a neighbour, which the shadow fits badly."""
     off_mm = math.hypot(track.column - track.prior_column, track.row - track.prior_row) / track.scale
-    off_mm -= _ROTATION_SLACK * math.hypot(track.plan_x, track.plan_z)
+    off_mm -= _ROTATION_SLACK * track.radial_mm
     if track.usual_contrast == 0:
         return bool(off_mm < _NEWCOMER_MM)
     if is_present(track):

@@ -3,38 +3,43 @@
 import math
 
 from kvtrack.frame import Counts
-from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import Many
+from kvtrack.markers.aperture import flatten_open_field, is_open, open_part
 from kvtrack.markers.blobs import Blob, Template, match
 from kvtrack.markers.flatten import Cells, Region, flatten, region_around
-from kvtrack.markers.joint.consensus import agree
+from kvtrack.markers.joint.consensus import agree, has_faded
 from kvtrack.markers.joint.identity import is_present
-from kvtrack.markers.joint.state import MAP_CELLS, NEAR_BLOBS, Target, Track
+from kvtrack.markers.joint.state import MAP_CELLS, NEAR_BLOBS, Target, Track, Workspace
 
-# How far is searched, across the beam and along SI: from the last position, then round the running mean.
+# How far is searched at least, across the beam and along SI.
 CLOSE_MM = 3.5, 5.5
 NEAR_MM = 7.0, 15.0
 WIDE_MM = 29.0, 58.0
 LOCK_ON_MM = 29.0, 29.0
+PORTAL_CLOSE_MM = 2.5, 2.5
+PORTAL_WIDE_MM = 16.0, 7.0
+"""What kV cannot see lies across the MV beam. Along SI there is room to notice that the two panels disagree."""
+_REACH_SIGMAS = 3.0
+CLEAR_LEAD = 4.0
+_KNOWN_SI_MM = 7.0  # less than the set-up error
+_RING_MM = 1.0  # from a marker's side to the pixels that must be in the open field
 _CLOSE_EVIDENCE = 10.0  # for each marker, to be content with the closest search
 _LEAST_REACH = 9.0  # radii; in a smaller window a large marker would itself be most of the clutter
-_MOST_PULL_MM = 5.0
 _LEAST_EVIDENCE = 5.0
 _LEAST_FOR_JUMP = 8.0
 _CHANCE_PER_MARKER = 1.2  # each further marker can pick up some noise
-_GAP_S = 1.0
+GAP_S = 1.0
+_CLOSE, _NEAR, _WIDE = range(3)
 _CLEARANCE_MM, _LOOK_AROUND_S = 10.0, 0.5
 
 
 @kernel
-def look(
-    pixels: Counts, target: Target, tracks: Many[Track], table: Floats, blobs: Many[Blob], maps: Cells, right: Vector
-) -> bool:
+def look(pixels: Counts, target: Target, tracks: Many[Track], blobs: Many[Blob], workspace: Workspace) -> bool:
     """Searches ever further until there is no doubt left. Returns whether the target was found."""
-    present = 0
+    present = target.wanted = 0
     for k in range(len(tracks)):
-        present += is_present(tracks[k])
+        present, target.wanted = present + is_present(tracks[k]), target.wanted + (not tracks[k].excluded)
         for slot in range(blobs.shape[1]):
             blobs[k, slot].strength = 0.0
     # A lone marker's look-alikes are only noticed if the search reaches them: often, and always while one is near.
@@ -42,26 +47,42 @@ def look(
     clear = target.clearance_mm > _CLEARANCE_MM and (
         target.close_only_s < _LOOK_AROUND_S or target.clearance_mm == math.inf
     )
-    close = target.locked and target.unseen_s < _GAP_S and (present > 1 or clear)
-    for stage in range(0 if close else 1, 3):
-        target.close_only_s *= stage == 0
-        reach = NEAR_MM if stage else CLOSE_MM
-        window = (0.0, 0.0, reach[0], reach[1]) if stage < 2 else _wide_window(target, right)
-        first, last = (0, NEAR_BLOBS) if stage < 2 else (NEAR_BLOBS, blobs.shape[1])
+    close = target.portal or (target.locked and target.unseen_s < GAP_S and (present > 1 or clear))
+    for stage in range(3):
+        if (stage == _CLOSE and not close) or (stage == _NEAR and target.portal):
+            continue
+        target.close_only_s *= stage == _CLOSE
+        first, last = (NEAR_BLOBS, blobs.shape[1]) if stage == _WIDE else (0, NEAR_BLOBS)
         for k in range(len(tracks)):
-            _search(pixels, tracks[k], window, maps, blobs[k, first:last])
-        agree(target, tracks, blobs, table, right)
-        target.on_panel = _count_on_panel(pixels, tracks, (target.step_across, target.step_up))
-        if target.locked and is_believable(target) and _is_enough(target, present, stage == 0):
+            _search(pixels, target, tracks[k], _reach_mm(target, stage), workspace.maps, blobs[k, first:last])
+        agree(target, tracks, blobs, workspace.table)
+        target.on_panel = _count_on_panel(pixels, target, tracks)
+        if stage == _WIDE:
+            for k in range(len(tracks)):
+                tracks[k].checked_darkness = 0.0
+        elif is_believable(target) and _is_enough(target, present, stage == _CLOSE) and not has_faded(tracks):
             break
     return is_believable(target)
+
+
+@kernel
+def _reach_mm(target: Target, stage: int) -> tuple[float, float]:
+    if target.portal:
+        across_mm, up_mm = PORTAL_CLOSE_MM if stage == _CLOSE else PORTAL_WIDE_MM
+    else:
+        across_mm, up_mm = (CLOSE_MM, NEAR_MM, WIDE_MM if target.locked else LOCK_ON_MM)[stage]
+    if stage == _WIDE or target.portal:
+        return max(across_mm, _REACH_SIGMAS * target.sigma_across), max(up_mm, _REACH_SIGMAS * target.sigma_up)
+    return across_mm, up_mm
 
 
 @kernel
 def _is_enough(target: Target, present: int, close: bool) -> bool:
     """Whether nothing better could lie further out. Clips can stand in for markers, but make less of a case."""
     whole = target.matched >= present
-    if 2 * target.matched <= target.on_panel:
+    if target.portal:
+        return bool(target.near and target.matched >= target.on_panel)
+    if not target.locked or target.unseen_s > GAP_S or 2 * target.matched <= target.on_panel:
         return False
     if close:
         return bool(whole and target.evidence > max(_CLOSE_EVIDENCE * present, 0.7 * target.usual_evidence))
@@ -69,60 +90,72 @@ def _is_enough(target: Target, present: int, close: bool) -> bool:
 
 
 @kernel
-def _count_on_panel(pixels: Counts, tracks: Many[Track], step: tuple[float, float]) -> int:
+def _count_on_panel(pixels: Counts, target: Target, tracks: Many[Track]) -> int:
+    """The markers that should be in view after the step: in an MV frame, those that are well clear of the leaves."""
     count = 0
     for k in range(len(tracks)):
         track = tracks[k]
-        column, row = track.expected_column + step[0] * track.scale, track.expected_row - step[1] * track.scale
+        column = track.expected_column + target.step_across * track.scale
+        row = track.expected_row - target.step_up * track.scale
         margin = (track.half_axis_mm + 4 * track.cell_mm) * track.scale
         inside = margin < column < pixels.shape[1] - margin and margin < row < pixels.shape[0] - margin
         track.on_panel = inside and not track.excluded
+        if target.portal:
+            track.on_panel &= is_open(
+                pixels, column, row, margin + _RING_MM * track.scale, target.open_level, track.opacity
+            )
         count += track.on_panel
     return count
 
 
 @kernel
-def _search(pixels: Counts, track: Track, window: tuple[float, ...], maps: Cells, blobs: Many[Blob]) -> None:
-    """`window` is the centre's step from the expected place, then the reach; each in mm, across and up."""
+def _search(
+    pixels: Counts, target: Target, track: Track, reach_mm: tuple[float, float], maps: Cells, blobs: Many[Blob]
+) -> None:
     binning = max(1, round(track.cell_mm * track.scale))
     template = Template(track.expected_half_column, track.expected_half_row, False)
     wide, tall = abs(template.half_column), abs(template.half_row)
-    if track.half_variance > (0.8 * binning) ** 2 or (track.usual_darkness == 0 and track.half_axis_mm > 0):
+    unknown = track.usual_darkness == 0 and track.half_axis_mm > 0 and not target.portal
+    if unknown or track.half_variance > (0.8 * binning) ** 2:
         wide = tall = track.half_axis_mm * track.scale
         template = Template(wide, 0.0, True)
-    centre = track.expected_column + window[0] * track.scale, track.expected_row - window[1] * track.scale
-    least = _LEAST_REACH * track.radius_mm
-    reach = max(window[2], least) * track.scale + wide, max(window[3], least) * track.scale + tall
-    region = region_around(pixels, centre, reach, binning)
+    least = _LEAST_REACH * track.radius_mm / (2 if target.portal else 1)
+    reach = max(reach_mm[0], least) * track.scale + wide, max(reach_mm[1], least) * track.scale + tall
+    region = region_around(pixels, (track.expected_column, track.expected_row), reach, binning)
     rows = 0 if track.excluded else min(region.rows, MAP_CELLS // max(region.columns, 1))
     region = Region(region.left, region.top, region.columns, rows, binning)
-    if rows:
+    if target.portal:
+        region, level = open_part(pixels, region, target.open_level)
+        if region.rows:
+            flatten_open_field(pixels, region, level, track.opacity, maps)
+    elif rows:
         flatten(pixels, region, maps)
     match(maps, region, template, blobs)
-
-
-@kernel
-def _wide_window(target: Target, right: Vector) -> tuple[float, float, float, float]:
-    if not target.locked:
-        return 0.0, 0.0, LOCK_ON_MM[0], LOCK_ON_MM[1]
-    across = (target.mean_x - target.x) * right[0] + (target.mean_z - target.z) * right[2]
-    # The running mean can be anywhere between two breath-hold levels, so the window never leaves the last position far.
-    up = min(max(target.mean_y - target.y, -_MOST_PULL_MM), _MOST_PULL_MM)
-    return across, up, WIDE_MM[0], WIDE_MM[1]
+    for slot in range(len(blobs) if target.portal else 0):
+        blob, ring = blobs[slot], (track.radius_mm + _RING_MM) * track.scale
+        if blob.strength > 0 and not is_open(pixels, blob.column, blob.row, ring, target.open_level, track.opacity):
+            blob.strength = 0.0
 
 
 @kernel
 def is_following(target: Target) -> bool:
     """Whether this frame continues the last, with no gap and no jump."""
-    return bool(target.locked and target.near and target.unseen_s < _GAP_S)
+    return bool(target.locked and target.near and target.unseen_s < GAP_S)
 
 
 @kernel
 def is_believable(target: Target) -> bool:
     following = is_following(target)
     by_chance = _CHANCE_PER_MARKER * max(target.on_panel - 3, 0.0)
-    if target.matched == 0 or target.evidence < by_chance + (_LEAST_EVIDENCE if following else _LEAST_FOR_JUMP):
+    if target.matched == 0 or target.evidence < by_chance + (
+        _LEAST_EVIDENCE if following or target.portal else _LEAST_FOR_JUMP
+    ):
         return False
+    if target.portal:
+        # The leaves may leave a single marker in view, which is then known only by its SI.
+        at_its_si = target.sigma_up < _KNOWN_SI_MM and abs(target.step_up) < _REACH_SIGMAS * target.sigma_up
+        known = target.matched > 1 or target.wanted == 1 or at_its_si
+        return bool(known and target.lead > CLEAR_LEAD and 2 * target.matched > target.on_panel - target.near)
     if target.on_panel <= 1:
         # With no layout to go by, a marker is known only by being nearer than any look-alike was.
         return bool(math.hypot(target.step_across, target.step_up) < max(3.0, target.clearance_mm / 2))

@@ -2,7 +2,8 @@
 
     I = B G − s T (o B − o + c)        B = b₀ + b₁ x + b₂ y + b₃ t² + b₄ t³
 
-I is in units of the patch's mean, s is the shadow, and t runs along a long marker. The marker stops the share o of the
+I is in units of the patch's mean, s is the shadow, and t runs along a long marker, or in an MV frame across the
+nearest leaf's edge. The marker stops the share o of the
 primary beam, and its contrast c is what scatter leaves of that. Transmissions multiply, so it darkens only the share T
 that its neighbours pass, in an image that they have dimmed to G. Gauss–Newton steps minimise a Geman–McClure loss,
 with priors on the centre and the axis.
@@ -51,7 +52,7 @@ class Background(NamedTuple):
 
 
 @kernel
-def fit_shadow(track: Track, edge: float, rows: Cells, count: int, system: Floats, held: bool) -> None:
+def fit_shadow(track: Track, edge: float, rows: Cells, count: int, system: Floats, held: bool, portal: bool) -> None:
     """Moves the track's centre, axis and contrast to the best fit, and sets their variances and the fit's quality.
 
     If `held`, only the centre moves.
@@ -67,10 +68,14 @@ def fit_shadow(track: Track, edge: float, rows: Cells, count: int, system: Float
             track.half_column + _LEAST_HALF_PIXELS,
             track.half_row + 0.5 * _LEAST_HALF_PIXELS,
         )
-    most = _unknowns(track, half, held)
+    most = _BOW if portal and not held else _unknowns(track, half, held)
+    uphill = _uphill(rows, count) if portal else (0.0, 0.0)
     background = Background(1.0 + 0.2 * track.contrast, 0.0, 0.0, 0.0, 0.0)
     for step in range(_MOST_STEPS):
-        misfit = _linearise(capsule_of(track, origin, edge), background, track, rows, count)
+        capsule = capsule_of(track, origin, edge)
+        reach = math.hypot(capsule.half_x, capsule.half_y) + capsule.outer
+        along = uphill if portal else (float(capsule.half_x / reach), float(capsule.half_y / reach))
+        misfit = _linearise(capsule, background, (along[0] / reach, along[1] / reach), track, rows, count)
         # The first step finds only the brightness and the contrast, on which the other slopes depend.
         unknowns = most if step else _COLUMN
         noise = _normal_equations(rows, count, 5 * misfit + 0.4 * track.contrast, unknowns, system)
@@ -103,19 +108,32 @@ def _unknowns(track: Track, half_pixels: float, held: bool) -> int:
 
 
 @kernel
+def _uphill(rows: Cells, count: int) -> tuple[float, float]:
+    """The direction in which the patch gets brighter. A long patch's spread in each direction is allowed for."""
+    x = y = xx = xy = yy = f32(0)
+    for i in range(count):
+        column, row, rise = rows[at(X + i)], rows[at(Y + i)], rows[at(VALUE + i)] - f32(1)
+        x, y = x + rise * column, y + rise * row
+        xx, xy, yy = xx + column * column, xy + column * row, yy + row * row
+    angle = math.atan2(xx * y - xy * x, yy * x - xy * y)
+    return math.cos(angle), math.sin(angle)
+
+
+@kernel
 def _stepped(old: Background, change: Floats) -> Background:
     tilt_x, tilt_y = old.tilt_x + change[_TILT_X], old.tilt_y + change[_TILT_Y]
     return Background(old.level + change[_LEVEL], tilt_x, tilt_y, old.bend + change[_BEND], old.twist + change[_TWIST])
 
 
 @kernel
-def _linearise(capsule: Capsule, background: Background, track: Track, rows: Cells, count: int) -> float:
+def _linearise(
+    capsule: Capsule, background: Background, t_per_pixel: tuple[float, float], track: Track, rows: Cells, count: int
+) -> float:
     """Fills in each pixel's slopes and residual. Returns the mean size of the residuals."""
     level, tilt_x, tilt_y = f32(background.level), f32(background.tilt_x), f32(background.tilt_y)
     bend, twist, total = f32(background.bend), f32(background.twist), f32(0)
     contrast, scattered = f32(track.contrast), f32(min(max(track.opacity - track.contrast, 0.0), 2 * track.contrast))
-    reach = (math.hypot(capsule.half_x, capsule.half_y) + capsule.outer) ** 2
-    along_x, along_y = f32(capsule.half_x / reach), f32(capsule.half_y / reach)
+    along_x, along_y = f32(t_per_pixel[0]), f32(t_per_pixel[1])
     for i in range(count):
         x, y, passed = rows[at(X + i)], rows[at(Y + i)], rows[at(PASSED + i)]
         along, across, down = from_axis(capsule, x, y)

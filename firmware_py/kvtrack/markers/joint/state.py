@@ -1,32 +1,30 @@
 """What the joint tracker knows, as records that its kernels share."""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
-import numpy as np
-
+from kvtrack.frame import Beam
 from kvtrack.geometry import Floats
 from kvtrack.kernel_state import KernelState, Many, many
+from kvtrack.markers.aperture import portal_cell_mm
 from kvtrack.markers.blobs import cell_mm, half_axis_mm
 from kvtrack.markers.flatten import Cells
-from kvtrack.plan import Plan
+from kvtrack.plan import MAX_MARKERS, Plan
 
 NEAR_BLOBS, ALL_BLOBS = 8, 28
 """Candidates kept for each marker: from the usual search, and with those of the wide one."""
 MAP_CELLS = 1 << 17
 FIT_PIXELS = 3024
 FIT_ROWS = 18
-PER_MARKER = 6
-"""Terms of the layout filter: the offset from the plan (3), and its gain on the target's SI position (3)."""
+_ROWS = 2 * MAX_MARKERS + 1
+_GOLD_PER_MM = {"kv": 3.0, "mv": 0.09}
+_SHADOW_WIDTH = {"kv": 1.0, "mv": 0.85}  # of the diameter: MV passes through a marker's thin sides
 
 
 class Track(KernelState):
     """One marker. Places are in pixels and variances in pixels², unless the name says otherwise."""
 
     # From the plan and the operator.
-    plan_x: float
-    plan_y: float
-    plan_z: float
     radius_mm: float
     half_axis_mm: float
     cell_mm: float
@@ -39,16 +37,18 @@ class Track(KernelState):
     vouched: bool  # found where it was clicked on
 
     # Its history. A usual value of 0 is unknown.
-    axis: Annotated[Floats, 4, 3]  # the covariance of the centre-to-end vector, then the vector, in mm
+    axis: Annotated[Floats, 4, 3]  # the covariance of the centre-to-end vector, then the vector, on the couch
     unseen_s: float
     seen_deg: float
     absent_deg: float
     presence: float  # log odds
     usual_darkness: float
     usual_contrast: float
+    checked_darkness: float  # the darkest that it has been since the last wide search
 
     # Predicted for this frame.
     scale: float  # pixels per mm
+    radial_mm: float  # from the gantry's axis
     slope_across: float  # of its ray
     slope_up: float
     planned_column: float
@@ -91,35 +91,34 @@ class Track(KernelState):
     found: bool
     typical: bool  # it looks as it used to
     unmistakable: bool  # clear enough to return from far off
-    strayed: bool  # led away from the plan
+    swapped: bool  # it has taken another's place
 
 
 class Target(KernelState):
     """The markers as a whole. Lengths are in mm."""
 
-    # The shift from the plan that all markers share, and its running mean.
-    x: float
-    y: float
-    z: float
-    mean_x: float
-    mean_y: float
-    mean_z: float
-    reference_y: float  # the SI that the layout's gains start from
-    speed_across: float
-    speed_up: float
-    drift_scale: float  # of the layout's process noise
-    usual_evidence: float
+    portal: bool  # it is looked for in MV frames, each of which stands alone
     clicked: bool
     locked: bool
+    x: float  # the displacement at which it was last seen
+    y: float
+    z: float
     unseen_s: float
+    usual_evidence: float
     clearance_mm: float  # how far off the nearest look-alike was
     close_only_s: float  # since more than the close window was searched
 
-    # This frame.
+    # This frame. Steps are from the centre of the search, across the beam and up.
     elapsed_s: float
     turn_deg: float
-    right_x: float  # the direction in which columns grow
-    right_z: float
+    right: Annotated[Floats, 3]  # the directions in which columns grow and rows fall, in the couch's axes
+    up: Annotated[Floats, 3]
+    expected_across: float  # the step to where the belief puts it
+    expected_up: float
+    sigma_across: float  # of the step
+    sigma_up: float
+    open_level: float  # see `aperture`
+    wanted: int  # the markers that are not excluded
     on_panel: int
     matched: int
     step_across: float  # the best shared step
@@ -128,7 +127,7 @@ class Target(KernelState):
     evidence: float  # its log-likelihood ratio
     lead: float  # and by how much that beats any other step's
     rival_mm: float
-    chi_square: float  # the markers' mean
+    ghost: bool  # paler copies of the markers lie nearer to where they were expected
     found: bool
 
 
@@ -136,29 +135,15 @@ class Workspace(KernelState):
     maps: Annotated[Cells, 4, MAP_CELLS]
     fit_rows: Annotated[Cells, FIT_ROWS * FIT_PIXELS]
     fit_system: Annotated[Floats, 12, 12]
+    table: Annotated[Floats, _ROWS, _ROWS]  # see `gate`
 
 
-class Layout(NamedTuple):
-    """A Kalman filter on where each marker lies among the others, and room for its update."""
-
-    mean: Floats
-    covariance: Floats
-    cross: Floats
-    """(measurements, terms): the covariance of each measurement with each term."""
-    table: Floats
-    """The measurements' covariance, bordered by the innovations; see `gate`."""
-
-
-def new_tracks(plan: Plan) -> Many[Track]:
+def new_tracks(plan: Plan, beam: Beam) -> Many[Track]:
     tracks = many(Track, len(plan.markers))
     for track, marker in zip(tracks, plan.markers, strict=True):
-        track.plan_x, track.plan_y, track.plan_z = marker.position_mm
-        track.radius_mm, track.half_axis_mm = marker.diameter_mm / 2, half_axis_mm(marker)
-        track.cell_mm, track.flexible = cell_mm(marker, len(tracks)), marker.shape == "coil"
-        track.opacity = 0.95 * (1 - math.exp(-marker.diameter_mm * (1.5 if track.flexible else 3.0)))  # a coil is airy
+        track.radius_mm, track.half_axis_mm = _SHADOW_WIDTH[beam] * marker.diameter_mm / 2, half_axis_mm(marker)
+        track.cell_mm = cell_mm(marker, len(tracks)) if beam == "kv" else portal_cell_mm(marker)
+        track.flexible = marker.shape == "coil"
+        gold_mm = marker.diameter_mm / (2 if track.flexible else 1)  # a coil is mostly air
+        track.opacity = 0.95 * (1 - math.exp(-_GOLD_PER_MM[beam] * gold_mm))
     return tracks
-
-
-def new_layout(count: int) -> Layout:
-    terms, rows = PER_MARKER * count, 2 * count
-    return Layout(np.zeros(terms), np.zeros((terms, terms)), np.zeros((rows, terms)), np.zeros((rows + 1, rows + 1)))

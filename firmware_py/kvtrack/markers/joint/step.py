@@ -1,4 +1,4 @@
-"""One frame of the joint tracker: predict, look, measure, learn."""
+"""One frame of the joint tracker, kV or MV: predict, look, measure, report."""
 
 import math
 
@@ -6,29 +6,23 @@ from kvtrack.frame import Counts
 from kvtrack.geometry import Floats, Panel, Vector, View, from_pixel, to_beam_axes, to_room_axes
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import Many
+from kvtrack.markers.aperture import open_level
 from kvtrack.markers.blobs import Blob
 from kvtrack.markers.joint.axis import project_axis
 from kvtrack.markers.joint.capsule import edge_pixels
+from kvtrack.markers.joint.gate import fill_table, gate, place_markers
 from kvtrack.markers.joint.identity import is_present, share_out_blobs
-from kvtrack.markers.joint.layout import fill_table, gate, learn_layout, place_markers
-from kvtrack.markers.joint.measure import fit_all, judge, start_fits
-from kvtrack.markers.joint.memory import (
-    age,
-    forget,
-    is_tentative,
-    move,
-    remember_markers,
-    remember_target,
-    take_step,
-)
-from kvtrack.markers.joint.search import is_believable, is_following, look
-from kvtrack.markers.joint.state import Layout, Target, Track, Workspace
+from kvtrack.markers.joint.measure import fit_all, judge, judge_portal, start_fits
+from kvtrack.markers.joint.memory import age, forget, is_tentative
+from kvtrack.markers.joint.search import GAP_S, is_believable, is_following, look
+from kvtrack.markers.joint.state import Target, Track, Workspace
 
-SCORE, SIGMA = 2, 3
-"""The columns of the sightings after u and v."""
-_MOST_DEPTH_MM = 40.0
+_MOST_DEPTH_MM = 60.0
+_LEAST_SIGMA_MM, _MOST_SIGMA_MM = 0.7, 10.0
 _CLEAR_STRENGTH = 4.0
 _HALF_SCORE_STRENGTH = 3.0
+_EDGE_BIAS_MM2 = 1.0
+"""In an MV frame a sighting may be off by this times the background's relative slope per mm, steep by a leaf."""
 
 
 @kernel
@@ -37,72 +31,94 @@ def track_frame(
     tracks: Many[Track],
     blobs: Many[Blob],
     workspaces: Many[Workspace],
-    layout: Layout,
     pixels: Counts,
     view: View,
     panel: Panel,
-    expected_mm: Vector,
     since: tuple[float, float],
-    sightings: Floats,
+    position_mm: Vector,
+    covariance_mm2: Floats,
+    places_mm: Floats,
+    places_mm2: Floats,
+    planned_mm: Floats,
+    couch: Floats,
+    uv_mm: Floats,
+    scores: Floats,
+    sigma_mm: Floats,
 ) -> tuple[bool, float]:
     """Fills in the sightings. Returns whether they can be relied on, and for how long the target had not been seen.
 
-    `since` is the seconds and degrees since the last frame. Of `expected_mm`, which may be NaN, only the depth is
-    wanted: the rest is better known here.
+    `since` is the seconds and degrees since the last frame, and the arguments after it are those of `Expected`. They
+    come one by one because Numba takes longer over a tuple of arrays than over a fit.
     """
     target, workspace = targets[0], workspaces[0]
-    target.right_x, target.right_z = to_room_axes(1.0, 0.0, view)
-    right = target.right_x, 0.0, target.right_z
+    table = workspace.table
     target.elapsed_s, target.turn_deg = since
-    if target.locked:
-        _set_depth(target, expected_mm, view)
-        age(target, tracks, layout.covariance)
+    if target.portal:
+        target.open_level = open_level(pixels)
+    elif target.locked:
+        age(target, tracks)
     else:
-        forget(target, tracks, layout)
-    unseen_s, found = target.unseen_s, False
-    place_markers(target, tracks, layout.mean, view, panel)
+        forget(target, tracks)
+    unseen_s, target.found = target.unseen_s, False
+    centre_mm = _aim(target, position_mm, covariance_mm2, couch, view)
+    place_markers(tracks, places_mm, planned_mm, position_mm, centre_mm, view, panel)
     for k in range(len(tracks)):
-        tracks[k].strayed = False
-        project_axis(tracks[k].axis, tracks[k], right)
-    fill_table(layout, tracks, right, target.y - target.reference_y)
+        tracks[k].swapped = False
+        project_axis(tracks[k], target)
+    fill_table(table, tracks, places_mm2, view, 0.0)
 
-    if look(pixels, target, tracks, layout.table, blobs, workspace.maps, right):
-        take_step(target, tracks, layout.covariance, right, 1.0)
-        place_markers(target, tracks, layout.mean, view, panel)
+    if look(pixels, target, tracks, blobs, workspace):
+        x, z = to_room_axes(target.step_across, 0.0, view)
+        seen_mm = centre_mm[0] + x, centre_mm[1] + target.step_up, centre_mm[2] + z
+        step_mm = math.hypot(target.step_across - target.expected_across, target.step_up - target.expected_up)
+        step_mm *= target.locked or target.portal
+        place_markers(tracks, places_mm, planned_mm, position_mm, seen_mm, view, panel)
         share_out_blobs(tracks)
-        gate(layout, tracks, right, target.y - target.reference_y)
-        start_fits(tracks, target.locked)
-        fit_all(pixels, tracks, edge_pixels(panel.pitch_mm), workspace.fit_rows, workspace.fit_system)
-        judge(target, tracks, is_following(target))
-        target.chi_square = gate(layout, tracks, right, target.y - target.reference_y)
-        found = _still_holds(target, tracks)
-        if not found:
-            take_step(target, tracks, layout.covariance, right, -1.0)
+        fill_table(table, tracks, places_mm2, view, step_mm)
+        gate(table, tracks)
+        start_fits(target, tracks)
+        fit_all(pixels, tracks, edge_pixels(panel.pitch_mm, target.portal), workspace, target.portal)
+        if target.portal:
+            judge_portal(target, tracks)
+        else:
+            judge(target, tracks, is_following(target))
+        fill_table(table, tracks, places_mm2, view, step_mm)
+        gate(table, tracks)
+        target.found = _still_holds(target, tracks)
+        if target.found:
+            target.x, target.y, target.z = seen_mm
 
-    target.found = found
-    count = _report(tracks, found, panel, sightings)
+    count = _report(target, tracks, panel, uv_mm, scores, sigma_mm)
     # One marker out of several in view may be any of them.
     return count > 1 or (count == 1 and target.on_panel <= 2), unseen_s
 
 
 @kernel
-def learn_frame(targets: Many[Target], tracks: Many[Track], layout: Layout) -> None:
-    """Learns from the frame last tracked. Must run once before the next."""
-    target = targets[0]
-    if target.found:
-        right = target.right_x, 0.0, target.right_z
-        across_mm, up_mm = learn_layout(layout, tracks)
-        move(target, across_mm, up_mm, right)
-        remember_target(target)
-        remember_markers(target, tracks, layout, right)
+def _aim(target: Target, position_mm: Vector, covariance_mm2: Floats, couch: Floats, view: View) -> Vector:
+    """Sets how far a step is likely to go, and returns the displacement round which to search.
+
+    That is the belief's. But the belief does not follow sightings that it doubts, so while frames come fast the search
+    stays where the markers were last seen, and takes only its depth from the belief.
+    """
+    right_x, right_z = to_room_axes(1.0, 0.0, view)
+    for axis in range(3):
+        target.right[axis], target.up[axis] = right_x * couch[0, axis] + right_z * couch[2, axis], couch[1, axis]
+    across, depth = to_beam_axes(position_mm[0], position_mm[2], view)
+    target.expected_across = target.expected_up = 0.0
+    if target.locked and target.unseen_s < GAP_S:
+        target.expected_across = across - to_beam_axes(target.x, target.z, view)[0]
+        target.expected_up = position_mm[1] - target.y
+    across_mm2 = right_x**2 * covariance_mm2[0, 0] + right_z**2 * covariance_mm2[2, 2]
+    across_mm2 += 2 * right_x * right_z * covariance_mm2[0, 2]
+    target.sigma_across = _sigma_mm(across_mm2 + target.expected_across**2)
+    target.sigma_up = _sigma_mm(covariance_mm2[1, 1] + target.expected_up**2)
+    x, z = to_room_axes(across - target.expected_across, min(max(depth, -_MOST_DEPTH_MM), _MOST_DEPTH_MM), view)
+    return x, position_mm[1] - target.expected_up, z
 
 
 @kernel
-def _set_depth(target: Target, expected_mm: Vector, view: View) -> None:
-    across, depth = to_beam_axes(target.x, target.z, view)
-    if not math.isnan(expected_mm[0]):
-        depth = to_beam_axes(expected_mm[0], expected_mm[2], view)[1]
-    target.x, target.z = to_room_axes(across, min(max(depth, -_MOST_DEPTH_MM), _MOST_DEPTH_MM), view)
+def _sigma_mm(variance_mm2: float) -> float:
+    return min(math.sqrt(_LEAST_SIGMA_MM**2 + variance_mm2), _MOST_SIGMA_MM)
 
 
 @kernel
@@ -115,7 +131,7 @@ def _still_holds(target: Target, tracks: Many[Track]) -> bool:
         if tracks[k].found:
             found += 1
             total += tracks[k].strength ** 2
-            target.matched += target.near or tracks[k].strength > _CLEAR_STRENGTH
+            target.matched += int(target.near or tracks[k].strength > _CLEAR_STRENGTH)
     # One that is suddenly alone may be on a clip, and would lead the others onto each other's shadows.
     if found == 1 and present > 1 and target.on_panel > 2 and is_following(target):
         return False
@@ -123,16 +139,17 @@ def _still_holds(target: Target, tracks: Many[Track]) -> bool:
 
 
 @kernel
-def _report(tracks: Many[Track], any_found: bool, panel: Panel, sightings: Floats) -> int:
+def _report(target: Target, tracks: Many[Track], panel: Panel, uv_mm: Floats, scores: Floats, sigma_mm: Floats) -> int:
     """The score is z² / (z² + 9), for a contrast z standard deviations above what the fit leaves unexplained."""
     count = 0
     for k in range(len(tracks)):
         track = tracks[k]
-        track.found &= any_found
-        sightings[k, 0] = sightings[k, 1] = sightings[k, SCORE] = sightings[k, SIGMA] = math.nan
+        track.found &= target.found
+        uv_mm[k, 0] = uv_mm[k, 1] = scores[k] = sigma_mm[k] = math.nan
         if track.found and not is_tentative(track):
             count += 1
-            sightings[k, SIGMA] = math.sqrt(track.variance) * panel.pitch_mm
-            sightings[k, 0], sightings[k, 1] = from_pixel(track.column, track.row, panel)
-            sightings[k, SCORE] = track.strength**2 / (track.strength**2 + _HALF_SCORE_STRENGTH**2)
+            uv_mm[k, 0], uv_mm[k, 1] = from_pixel(track.column, track.row, panel)
+            scores[k] = track.strength**2 / (track.strength**2 + _HALF_SCORE_STRENGTH**2)
+            bias = _EDGE_BIAS_MM2 * track.tilt_per_mm * track.scale * target.portal
+            sigma_mm[k] = math.sqrt(track.variance + bias**2) * panel.pitch_mm
     return count

@@ -5,7 +5,7 @@ from enum import Enum, auto
 import numpy as np
 
 from kvtrack.geometry import Floats
-from kvtrack.markers.confirmation import enough_of
+from kvtrack.markers.lock_on import enough_of
 from kvtrack.markers.mean_shift.search import MarkerSearch
 from kvtrack.markers.mean_shift.step import Step
 

@@ -37,11 +37,7 @@ class Propagation:
 
     def lately_seen(self, exposure: Exposure) -> bool:
         last = self._last[0] if self._last else None
-        return (
-            last is not None
-            and last.acquisition == exposure.acquisition
-            and abs(exposure.time_s - last.time_s) < PATIENCE_S
-        )
+        return last is not None and abs(exposure.time_s - last.time_s) < PATIENCE_S
 
     def layout(self, frame: Frame) -> Floats:
         """(markers, 2): the gantry model, plus how far each marker has lately lain from its place among the rest."""
