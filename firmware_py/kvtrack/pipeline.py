@@ -67,7 +67,7 @@ class Pipeline:
         if faults:  # a wrong time or angle would mislead the tracker
             return Sightings.none_in(frame, self.marker_count)
         stamped = Frame(frame.exposure._replace(time_s=time_s), frame.panel, frame.pixels, frame.full_scale)
-        sightings = self.finder.find(stamped, self._estimator.predict(time_s).position_mm)
+        sightings = self.finder.find(stamped, self._estimator.predict(time_s))
         sightings.exposure, sightings.breathing = frame.exposure, frame.breathing
         return sightings
 

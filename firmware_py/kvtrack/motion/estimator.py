@@ -15,6 +15,7 @@ from kvtrack.leverage import has_leverage
 from kvtrack.motion import couch_moves, step, target
 from kvtrack.motion.couch_check import CouchCheck
 from kvtrack.motion.layout import state as layout
+from kvtrack.motion.layout.verification import REFUTED, VERIFIED
 from kvtrack.motion.methods import DepthMethod, depth_method
 from kvtrack.motion.parameters import FITTED, MotionParameters
 from kvtrack.motion.prediction import Predictor
@@ -71,6 +72,7 @@ class MotionEstimator:
         self._ap_per_si, self._parameters = superior * anterior, parameters
         target.start(state.target, parameters, self._ap_per_si)
         state.forecast_s, state.layout.couch[:], state.layout.active[:marker_count] = math.nan, np.eye(3), 1.0
+        self._belief = Belief()
         self._start_layout()
         self._count_active()
         self._places = np.zeros((marker_count, 3)), np.zeros((3 * marker_count, 3 * marker_count))
@@ -80,9 +82,8 @@ class MotionEstimator:
         self._predictor = Predictor(settings.predict_ms / 1000) if settings.predict_ms else None
         self._sparse = SparseWatch(self._track)
         self._couch_check: CouchCheck | None = None
-        self._belief = Belief()
         self._left_out: tuple[int, ...] = ()
-        self._resolved = self._verified = self._refit_due = False
+        self._resolved = self._refit_due = False
         self._confirmed = True
         self._imaged_s = self._views_disagree_s = -math.inf
 
@@ -151,7 +152,8 @@ class MotionEstimator:
             self._couch_check = None
         if self._resolved and not self._verified:
             self.refit()
-            self._verified = step.verify(self._track, *self._places)
+            verdict = step.verify(self._track)
+            self._verified, self._refuted = verdict == VERIFIED, verdict == REFUTED
 
     def _forecast(self, time_s: float) -> Belief:
         if self._belief.position_mm is None:
@@ -188,7 +190,8 @@ class MotionEstimator:
 
     def _refuse(self, outcome: int, exposure: Exposure) -> Belief:
         if outcome == step.TOO_FEW:
-            return replace(self._belief, faults=Fault.TOO_FEW_MARKERS)
+            missing = np.flatnonzero(self._state.layout.active * (self._state.layout.weights == 0)).tolist()
+            return replace(self._belief, faults=Fault.TOO_FEW_MARKERS, left_out=tuple(missing))
         if outcome == step.LIKELY_STEP:
             ray = self.ray(exposure)
             position_mm, error95_mm = point_on(ray, ray.depth_mm), (self._belief.error95_mm or 0.0)
@@ -198,12 +201,13 @@ class MotionEstimator:
             return replace(shown, error95_mm=error95_mm + self._state.jumps.jump_mm, faults=Fault.IMPLAUSIBLE_JUMP)
         if outcome == step.SHAPE_LOST:
             self._start_layout()
-            self._belief = replace(self._belief, learned=False)
         off_plan = outcome != step.DOUBTED and self._planned_mm is not None
         return replace(self._belief, faults=Fault.SPACING_OFF_PLAN if off_plan else Fault.IMPLAUSIBLE_JUMP)
 
     def _standing_faults(self, time_s: float) -> Fault:
         faults = self._sparse.faults(time_s)
+        if self._refuted:
+            faults |= Fault.SPACING_OFF_PLAN
         if time_s - self._views_disagree_s < VIEWS_DISAGREE_S:
             faults |= Fault.VIEWS_DISAGREE
         if self._couch_check:
@@ -271,7 +275,7 @@ class MotionEstimator:
         for time_s in (0.0, 1.0):
             spare.predict(time_s)
             spare.update(Sightings(Exposure(time_s, view), planned_mm[:, :2].copy(), np.ones(4), breathing=0.0), time_s)
-        step.verify(spare._track, *spare._places)
+        step.verify(spare._track)
         step.has_signal(spare._track, 0.0)
         point_on(spare.ray(Exposure(0.0, view)), 0.0)
         spare.move_couch(CouchMove(_ZERO, _ZERO, (0.0, 0.0, 10.0), 10.0, True))
@@ -279,7 +283,8 @@ class MotionEstimator:
 
     def _start_layout(self) -> None:
         layout.start(self._state.layout, self._planned_mm, self._marker_count)
-        self._verified = False
+        self._verified = self._refuted = False
+        self._belief = replace(self._belief, learned=False)
 
     def _count_active(self) -> None:
         state = self._state.layout

@@ -11,9 +11,9 @@ from kvtrack.jit import kernel
 from kvtrack.kernel_state import KernelState, Many
 from kvtrack.motion import breathing, jumps, target
 from kvtrack.motion.jumps import JumpCheck
-from kvtrack.motion.layout import body, places, scores
-from kvtrack.motion.layout.body import QUORUM
+from kvtrack.motion.layout import body, places, scores, verification
 from kvtrack.motion.layout.state import Layout
+from kvtrack.motion.layout.verification import QUORUM
 from kvtrack.motion.matrices import form
 from kvtrack.motion.ray import Ray
 from kvtrack.motion.target import Target
@@ -123,11 +123,8 @@ def learn(track: Many[Track]) -> tuple[int, int]:
 
 
 @kernel
-def verify(track: Many[Track], places_mm: Floats, places_mm2: Floats) -> bool:
-    layout = track[0].layout
-    places.expect(layout, layout.time_s, _position(track[0]), places_mm, places_mm2)
-    body.verify(layout, places_mm, places_mm2)
-    return bool(layout.verified)
+def verify(track: Many[Track]) -> int:
+    return verification.verify(track[0].layout)
 
 
 @kernel

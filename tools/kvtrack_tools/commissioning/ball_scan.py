@@ -9,7 +9,7 @@ from scipy.ndimage import median_filter
 
 from kvtrack.errors import InputError
 from kvtrack.frame import Frame
-from kvtrack.geometry import Floats, Vector, View, back_project, turn_deg
+from kvtrack.geometry import Floats, Vector, View, turn_deg
 from kvtrack.markers.finder import MarkerFinder
 from kvtrack.markers.settings import MarkerSettings
 from kvtrack.plan import Marker, Plan
@@ -66,13 +66,13 @@ def find_ball(folders: list[Path], imager: FolderSettings, diameter_mm: float) -
         wrong_size = wrong_size or size_advice(scan, diameter_mm)
         frames += len(scan)
         flipped_frames += scan.flipped_frames
-        finder, turning, expected_mm, seen_before = MarkerFinder(plan, MarkerSettings()), Turning(), None, len(views)
+        finder, turning, seen_before = MarkerFinder(plan, MarkerSettings()), Turning(), len(views)
         for frame in scan:
             if not isinstance(frame, Frame):
                 continue
             view = frame.exposure.view
             direction = turning.update(view.angle_deg, frame.exposure.acquisition)
-            sightings = finder.find(frame, expected_mm)
+            sightings = finder.find(frame)
             finder.refit()
             if not sightings.faults and np.isfinite(sightings.uv_mm).all():
                 views.append(view)
@@ -80,7 +80,6 @@ def find_ball(folders: list[Path], imager: FolderSettings, diameter_mm: float) -
                 uv_mm.append(sightings.uv_mm[0])
                 directions.append(direction or "")
                 couch_mm = frame.exposure.couch.position_mm if frame.exposure.couch else None
-                expected_mm = back_project(float(uv_mm[-1][0]), float(uv_mm[-1][1]), 0.0, view)
         if (seen := len(views) - seen_before) < _MIN_SIGHTINGS:
             cause = f"a {diameter_mm:g} mm ball was found near the isocentre in {seen} of {len(scan)} frames"
             raise InputError(

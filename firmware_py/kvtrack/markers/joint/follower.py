@@ -64,6 +64,10 @@ class Follower:
             self._unlearned = False
             learn_frame(self._targets, self.tracks)
 
+    def pass_over(self) -> None:
+        """Learns nothing from the latest frame."""
+        self._unlearned = False
+
     def forget_axes(self) -> None:
         for track in self.tracks:
             forget_axis(track.axis, track.half_axis_mm)

@@ -154,6 +154,7 @@ class JointTracker:
             self.relock({})
         elif self._tries_left:
             self._tries_left -= 1
+            follower.pass_over()  # or another patient's rods would be learned, and then recognised
         return sightings
 
     def _rescue(self, frame: Frame, expected: Expected) -> Sightings | None:

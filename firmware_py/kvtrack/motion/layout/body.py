@@ -7,6 +7,7 @@ from kvtrack.geometry import Floats, Vector, View, to_beam_axes
 from kvtrack.jit import kernel
 from kvtrack.motion.layout import kalman
 from kvtrack.motion.layout.state import ACROSS, DEPTH, GAIN, OFFSETS, SETUP, SI, WOBBLE, Layout
+from kvtrack.motion.layout.verification import QUORUM
 from kvtrack.motion.matrices import dot, times
 from kvtrack.motion.ray import Ray
 
@@ -22,10 +23,6 @@ AS_PLANNED = Tolerance(2.0, 15.0)
 """Any two triangles of like size match at some rotation, so that is limited too."""
 ONCE_VERIFIED = Tolerance(4.0, 25.0)
 UNPLANNED = Tolerance(math.inf, math.inf)
-KNOWN = Tolerance(1.0, 2.0)
-"""The line between two markers counts as measured once its standard deviation is within this."""
-QUORUM = 3
-"""This many markers, or all of fewer, must lie as planned until the layout is verified: two can do so by chance."""
 CONTRADICTED_S, LEFT_OUT_SHARE, TAKEN_BACK_SHARE = 5.0, 0.7, 0.3
 """A marker is named as left out once the others have lately outvoted this share of its sightings."""
 CREEP_S, USUAL_CREEP_MM = 2.0, 0.5
@@ -125,25 +122,6 @@ def creep_mm(state: Layout) -> float:
     for marker in range(state.markers):
         most_mm = max(most_mm, state.active[marker] * math.hypot(state.crept_mm[marker, 0], state.crept_mm[marker, 1]))
     return max(most_mm - USUAL_CREEP_MM, 0.0) / max(state.active_count - 1, 1)
-
-
-@kernel
-def verify(state: Layout, places_mm: Floats, places_mm2: Floats) -> None:
-    """The layout is verified once a quorum of the markers just seen as planned are measured in all directions."""
-    known, first = 0, -1
-    for row in range(0, state.rows, 2):
-        marker = int(state.marker_of_row[row])
-        if state.doubt[row] < math.inf and not (state.planned and _stray_mm(state, marker) > AS_PLANNED.stray_mm):
-            first = marker if first < 0 else first
-            length_mm2 = variance_mm2 = 0.0
-            for axis in range(3):
-                i, j = 3 * marker + axis, 3 * first + axis
-                length_mm2 += (places_mm[marker, axis] - places_mm[first, axis]) ** 2
-                variance_mm2 += places_mm2[i, i] + places_mm2[j, j] - 2 * places_mm2[i, j]
-            known += variance_mm2 <= KNOWN.stray_mm**2 + length_mm2 * math.radians(KNOWN.rotation_deg) ** 2
-    state.verified = known >= min(QUORUM, state.active_count)
-    for i in range(OFFSETS + 3 * state.markers):
-        state.as_verified[i] = 0.0 if WOBBLE <= i < OFFSETS else state.prior[i]
 
 
 @kernel

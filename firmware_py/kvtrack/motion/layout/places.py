@@ -26,6 +26,7 @@ def expect(state: Layout, time_s: float, position_mm: Vector, places_mm: Floats,
             state.lever_spread[k] = _along_lever(state, i, state.covariance[k])
         for j in range(i + 1):
             places_mm2[i, j] = places_mm2[j, i] = _along_lever(state, j, state.lever_spread)
+        places_mm2[i, i] += state.noise_mm2[0]  # which is mostly strain
 
 
 @kernel

@@ -4,6 +4,7 @@ import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtrack.geometry import Floats
 from kvtrack.kernel_state import KernelState
@@ -58,6 +59,8 @@ class Layout(KernelState):
     prior: Annotated[Floats, STATES]
     covariance: Annotated[Floats, STATES, STATES]
     as_verified: Annotated[Floats, STATES]
+    disagrees: Annotated[NDArray[np.int64], MAX_MARKERS]
+    """For each marker, a bit for each other that it does not lie as planned with."""
     crept_mm: Annotated[Floats, MAX_MARKERS, 2]
     """How far each marker has lately been seen from where it was verified, across the beam and along SI."""
     noise_mm2: Annotated[Floats, 2]
