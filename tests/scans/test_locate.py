@@ -51,7 +51,7 @@ def test_pixels_choose_the_markers_and_their_order(kvtrack, scan, tmp_path, mark
 def test_what_cannot_be_done_is_refused_and_nothing_is_written(kvtrack, scan, tmp_path, words, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         kvtrack("locate", scan.frames, *words, "--out", tmp_path / "plan.yaml")
-    assert "4711" not in str(refusal.value)
+    assert "4711" not in refusal.value.reason
     assert not list(tmp_path.iterdir())
 
 

@@ -8,7 +8,6 @@ from kvtrack_drivers.simulator.settings import SceneSettings, three_seeds
 from kvtrack_tools.analysis.offline import offline_settings, run_offline
 from kvtrack_tools.scans.best_tracks import best_tracks
 from kvtrack_tools.scans.mean_positions import project_all
-from kvtrack_tools.scans.smoother import smooth_depths
 from kvtrack_tools.scans.trajectory import whole_scan_results
 
 PLANNED_MM = np.array([[-6.0, 1, 0], [6, -1, 0], [0, 15, 5], [3, -15, -8]])
@@ -89,10 +88,11 @@ def test_a_gap_is_filled_and_a_stray_is_left_out():
     np.testing.assert_array_equal(best_tracks(hypotheses, views, PLANNED_MM), expected)
 
 
-def test_the_smoother_recovers_depth_on_both_sides_of_a_jump():
-    time_s = np.arange(400) / 5
-    breath, angle_rad = np.sin(time_s * 1.5) ** 4, np.radians(4 * time_s)
-    true_mm = breath[:, None] * [2, -10, 4] + [3, 0, -2] + (time_s > 40)[:, None] * [4, -14, 6]
-    beam = np.column_stack([np.sin(angle_rad), 0 * angle_rad, np.cos(angle_rad)])
-    flat_mm = true_mm - beam * np.sum(true_mm * beam, 1, keepdims=True)
-    assert smooth_depths(time_s, 4 * time_s, flat_mm) == pytest.approx(true_mm, abs=0.4)
+def test_the_whole_scan_gives_depth_on_both_sides_of_a_jump():
+    jump = {"kind": "jump", "at_s": 40.1, "offset_mm": (4, -14, 6)}
+    scene = Scene(SceneSettings(columns=16, rows=16, motion="breathing", faults=[jump]))
+    times_s = np.arange(400) / 5
+    seen = [scene.sightings(time_s, 4 * time_s) for time_s in times_s]
+    results = whole_scan_results(offline_settings(None), scene.plan, seen)
+    errors_mm = [r.belief.position_mm - scene.displacement_mm(t) for r, t in zip(results, times_s, strict=True)]
+    assert np.linalg.norm(errors_mm, axis=1).max() < 2  # the jump has 4 mm along the beam

@@ -34,7 +34,7 @@ class Lock(NamedTuple):
     """No other reading of the frame is nearly as good."""
 
     @property
-    def count(self) -> int:
+    def seen(self) -> int:
         return int(np.isfinite(self.pixels[:, 0]).sum())
 
 

@@ -83,7 +83,7 @@ class MotionEstimator:
         self._sparse = SparseWatch(self._track)
         self._couch_check: CouchCheck | None = None
         self._left_out: tuple[int, ...] = ()
-        self._resolved = self._refit_due = False
+        self._resolved = self._verified = self._refuted = self._refit_due = False
         self._confirmed = True
         self._imaged_s = self._views_disagree_s = -math.inf
 

@@ -33,7 +33,7 @@ def command(
         out /= "plan.yaml"
     if out.exists() and not overwrite:
         raise InputError(out, "already exists; choose another name with --out, or add --overwrite")
-    found = locate(open_site_scan(frames, site), frames, count, pixels)
+    found = locate(open_site_scan(frames, site).only("kv"), frames, count, pixels)
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w" if overwrite else "x", encoding="utf-8") as file:
         file.write(plan_text(found))

@@ -49,7 +49,6 @@ class Located(NamedTuple):
 
 def locate(scan: Scan, folder: Path, count: int, pixels: Sequence[Pixel] = ()) -> list[Located]:
     """`count` markers from superior to inferior, or those at `pixels` of the first frame, in that order."""
-    scan = scan.only("kv")
     wanted = count + OTHER_OBJECTS if pixels else count
     pointed = _pointed_spots(scan, folder, pixels) if pixels else np.zeros(0, SPOT)
     views, spots = _sample(scan, folder, 2 * wanted + 20)

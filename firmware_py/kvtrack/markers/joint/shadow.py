@@ -73,7 +73,7 @@ def fit_shadow(track: Track, edge: float, rows: Cells, count: int, system: Float
     background = Background(1.0 + 0.2 * track.contrast, 0.0, 0.0, 0.0, 0.0)
     for step in range(_MOST_STEPS):
         capsule = capsule_of(track, origin, edge)
-        reach = math.hypot(capsule.half_x, capsule.half_y) + capsule.outer
+        reach = math.hypot(capsule.half_x, capsule.half_y) + float(capsule.outer)
         along = uphill if portal else (float(capsule.half_x / reach), float(capsule.half_y / reach))
         misfit = _linearise(capsule, background, (along[0] / reach, along[1] / reach), track, rows, count)
         # The first step finds only the brightness and the contrast, on which the other slopes depend.

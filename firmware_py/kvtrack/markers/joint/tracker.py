@@ -110,7 +110,7 @@ class JointTracker:
         # A leaf may be hiding a lone marker's look-alike.
         if self._locked and self._ambiguous and self._wanted > 1:
             lock = self._lock_afresh(frame, expected)
-            if lock and lock.count >= enough_of(self._wanted) and _coincide(lock, self._mv):
+            if lock and lock.seen >= enough_of(self._wanted) and _coincide(lock, self._mv):
                 self._ambiguous = False
                 self._weigh_doubts()
         return sightings
@@ -124,7 +124,7 @@ class JointTracker:
             lock = self._lock_afresh(frame, expected)
             if lock and _coincide(lock, follower):
                 self._ambiguous = self._incomplete = False
-            elif lock and lock.count >= follower.tracks["found"].sum():
+            elif lock and lock.seen >= follower.tracks["found"].sum():
                 sightings.faults |= Fault.LOW_SCORE
                 self.relock({})
                 return
@@ -164,7 +164,7 @@ class JointTracker:
             return None
         self._rescue_due_s = self._kv.unseen_s + _LOST_S
         lock = self._lock_afresh(frame, expected)
-        if lock is None or lock.count < enough_of(self._wanted):
+        if lock is None or lock.seen < enough_of(self._wanted):
             return None
         if self._rescued or self._wanted < 2:
             self.relock({})
@@ -180,4 +180,4 @@ class JointTracker:
 def _coincide(lock: Lock, follower: Follower) -> bool:
     tracks = follower.tracks
     apart_mm = np.hypot(tracks["column"] - lock.pixels[:, 0], tracks["row"] - lock.pixels[:, 1]) / tracks["scale"]
-    return bool((apart_mm[tracks["found"]] < _SAME_MM).sum() > lock.count / 2)
+    return bool((apart_mm[tracks["found"]] < _SAME_MM).sum() > lock.seen / 2)

@@ -141,7 +141,7 @@ class MeanShiftTracker:
         if lock is None:
             return None
         fresh = self._step_from(lock, frame, running, running.layout)
-        enough = fresh.holds if confirmed else fresh.seen.sum() >= lock.count
+        enough = fresh.holds if confirmed else fresh.seen.sum() >= lock.seen
         if enough or (running.holds and confirmed):
             return fresh
         return self._step_from(lock, frame, running, running.layout + with_gaps_filled(lock.pixels - running.layout))
