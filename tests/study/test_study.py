@@ -28,11 +28,11 @@ def test_a_fraction_follows_the_papers_geometry(tmp_path):
     fraction = load_fraction(write_trace(tmp_path / "a.txt", 400), "a", "g", Timing())
     cbct, treatment = fraction.cbct, fraction.treatment
     assert fraction.cbct_lost == pytest.approx(0.4, abs=0.02)
-    assert (cbct.time_s[1], cbct.kv_angle_deg[11], cbct.sdd_mm) == pytest.approx((1 / 11, 6, 1500))
+    assert (cbct.time_s[1], cbct.angle_deg[11], cbct.sdd_mm) == pytest.approx((1 / 11, 6, 1500))
     assert (treatment.time_s[0], treatment.time_s[1], len(treatment.time_s)) == pytest.approx((120, 120.2, 1400))
-    assert treatment.kv_angle_deg[[0, 5, 625, 630, 1250, 1255]] == pytest.approx([0, 1.6, 200, 198.4, 0, 1.6], abs=1e-6)
+    assert treatment.angle_deg[[0, 5, 625, 630, 1250, 1255]] == pytest.approx([0, 1.6, 200, 198.4, 0, 1.6], abs=1e-6)
     assert treatment.truth_mm[5] == pytest.approx((2, 8, 3), abs=0.01)
-    assert treatment.uv_mm[5] == pytest.approx((1.8 * 1.92, 1.8 * 8), abs=0.06)
+    assert treatment.uv_mm[5, 0] == pytest.approx((1.8 * 1.92, 1.8 * 8), abs=0.06)
 
 
 def test_motion_along_a_line_is_recovered_and_loose_motion_is_not(tmp_path):
@@ -47,7 +47,7 @@ def test_motion_along_a_line_is_recovered_and_loose_motion_is_not(tmp_path):
 def test_the_sweep_gives_the_estimators_own_errors_with_frames_refused(tmp_path):
     fraction = load_fraction(write_trace(tmp_path / "a.txt", 160, loose_mm=1.0), "a", "g", Timing())
     fraction.treatment.uv_mm[40] += (25, -30)  # a stray
-    fraction.treatment.uv_mm[100:] += (0, 25)  # a step
+    fraction.treatment.uv_mm[100:] += (0, 45)  # a step
     attempts = [attempt(fraction, MotionSettings(method="idc", window_frames=frames)) for frames in (100, 700)]
     assert attempts[0].refused[[40, 100]].all()
     expected_mm2 = [np.sum(one.errors_mm**2) for one in attempts]
@@ -87,6 +87,19 @@ def test_groups_take_their_files_and_internal_traces_choose_the_window(tmp_path)
     assert choose_sweep_groups(fractions, []) == ["Internal"]
 
 
+def test_a_trace_inferred_from_the_signal_keeps_only_the_motion_that_follows_the_signal(tmp_path):
+    write_trace(tmp_path / "a_robot.txt", loose_mm=1.0)
+    write_trace(tmp_path / "b.txt")
+    time_s = np.arange(0, 140.1, 0.1)
+    np.savetxt(tmp_path / "a_resp.txt", np.column_stack([time_s, 7 - 0.3 * np.sin(2 * np.pi * (time_s - 0.2) / 4)]))
+    internal, other, inferred = load_fractions([tmp_path], [], Timing(), breathing=tmp_path)
+    assert [one.group for one in (internal, other, inferred)] == ["internal", "traces", "inferred"]
+    lr_mm, si_mm, ap_mm = np.std(inferred.treatment.truth_mm - internal.treatment.truth_mm, axis=0)
+    assert max(lr_mm, si_mm) < 0.05  # though the signal lags
+    assert ap_mm > 0.6
+    assert inferred.treatment.truth_mm[:60] == pytest.approx(inferred.treatment.truth_mm[20:80], abs=0.01)
+
+
 def study(*arguments):
     return CliRunner().invoke(build_app("study"), ["study", *map(str, arguments)], catch_exceptions=False)
 
@@ -100,7 +113,7 @@ def study(*arguments):
         ({}, ["--group", "lung=nowhere/*.txt"], "matches no file"),
         ({}, ["--group", "lung=~$lung.txt"], "matches no file"),
         ({}, ["--group", "x=a.txt", "--group", "y=a.txt"], "in two groups"),
-        ({}, ["--method", "kim"], "kim is not one of"),
+        ({}, ["--method", "kim"], "expected one of blend"),
         ({}, ["--sweep-on", "lung"], "lung is not one of the groups: traces"),
     ],
 )
@@ -130,6 +143,7 @@ def test_the_command_writes_tables_and_a_report(tmp_path):
     (chosen,) = (row["rms_mm"] for row in windows if row["chosen"] == "1")
     assert chosen == internal["rms_mm"] == min((row["rms_mm"] for row in windows), key=float)
     assert [row["rho"] for row in rows("spearman")[:6] if row["axis"] == "ap"] == ["1", "-1", "-1"]
+    assert [row["best_in"] for row in (loose, internal)] == ["3", "1"]
     assert rows("fractions")[0]["trace"] == "'=0<b>"
     page = (out / "report.html").read_text()
     assert "=0&lt;b&gt;" in page

@@ -33,7 +33,7 @@ class Change(NamedTuple):
 
 def with_gate(choices: Choices, gate: float | str | Path | dict[str, Any] | None) -> Choices:
     """`gate` is a tolerance in mm, or a gate's keys or the file that holds them. Other keys stay as they are."""
-    settings, plan, _ = choices
+    settings, plan = choices.settings, choices.plan
     if gate is None:
         return choices
     source: Source = "gate"

@@ -11,7 +11,6 @@ from kvtrack.events import Seen
 from kvtrack.frame import Sightings
 from kvtrack.pipeline import Pipeline
 from kvtrack.record import Entry, Record, result_fields
-from kvtrack_tools.analysis.offline import offline_gate
 from kvtrack_tools.analysis.recorded import NO_FRAMES
 from kvtrack_tools.analysis.runs import Choices
 
@@ -71,10 +70,8 @@ def what_if(record: Record, choices: Choices) -> WhatIf:
     if len(plan.markers) != len(record.plan.markers):
         counts = f"has {len(plan.markers)} markers, but the record has {len(record.plan.markers)}"
         raise InputError("the plan", f"{counts}; `kvtrack track` takes a record's frames with any plan")
-    settings = settings.model_copy(update={"gate": offline_gate(settings, plan)})
-    pipeline = Pipeline(settings, plan.model_copy(update={"gate": None}), None, choices.estimator(len(plan.markers)))
     search = stored and (new_tracker or plan.markers != record.plan.markers)
-    steps = list(_again(record, pipeline, search, past_a_gap=True))
+    steps = list(_again(record, choices.pipeline(), search, past_a_gap=True))
     frames = [searched for entry, _, searched in steps if isinstance(entry.event, Seen)]
     missing = frames.count(False) if search else 0
     return WhatIf([step[0] for step in steps], [step[1] for step in steps], sum(frames), missing)

@@ -9,6 +9,8 @@ from kvtrack.errors import InputError, Source
 from kvtrack.frame import Frame, LostFrame, Sightings, Tick
 from kvtrack.motion.estimator import Estimator, MotionEstimator
 from kvtrack.motion.methods import DepthMethod
+from kvtrack.motion.parameters import FITTED, MotionParameters
+from kvtrack.pipeline import Pipeline
 from kvtrack.plan import PatientPosition, Plan
 from kvtrack.record import Record
 from kvtrack.safety.result import Result
@@ -16,7 +18,7 @@ from kvtrack.settings import validate
 from kvtrack_drivers.scans.gaps import Gap
 from kvtrack_drivers.tables.sightings_file import TableRow
 from kvtrack_tools.analysis.breathing import ExternalSignal
-from kvtrack_tools.analysis.offline import offline_settings, run_offline, write_positions, write_sightings
+from kvtrack_tools.analysis.offline import offline_gate, offline_settings, run_offline, write_positions, write_sightings
 from kvtrack_tools.analysis.recorded import Lazy, record_at, stored_frames
 from kvtrack_tools.reports.run_file import write_run_file
 
@@ -30,13 +32,22 @@ class Choices(NamedTuple):
     plan: Plan | None
     new_method: Callable[[], DepthMethod] | None = None
     """The user's own, in place of the one that the settings name."""
+    parameters: MotionParameters = FITTED
 
-    def estimator(self, marker_count: int) -> Callable[[], Estimator] | None:
-        if (new_method := self.new_method) is None:
-            return None
+    def estimator(self, marker_count: int) -> Callable[[], Estimator]:
         planned_mm = self.plan.positions_mm if self.plan else None
         lying: PatientPosition = self.plan.patient_position if self.plan else "HFS"
-        return lambda: MotionEstimator(planned_mm, marker_count, self.settings.motion, lying, new_method())
+        motion, new_method = self.settings.motion, self.new_method
+        return lambda: MotionEstimator(
+            planned_mm, marker_count, motion, lying, new_method() if new_method else None, self.parameters
+        )
+
+    def pipeline(self, marker_count: int = 1) -> Pipeline:
+        """Its gate resumes by itself. A plan overrules `marker_count`."""
+        settings = self.settings.model_copy(update={"gate": offline_gate(self.settings, self.plan)})
+        plan = self.plan and self.plan.model_copy(update={"gate": None})
+        marker_count = len(plan.markers) if plan else marker_count
+        return Pipeline(settings, plan, marker_count, self.estimator(marker_count))
 
 
 def choose(
@@ -48,7 +59,7 @@ def choose(
     record: Record | None = None,
 ) -> Choices:
     """The options stand over the site file, and that over the record's own settings and plan."""
-    name = method.lower() if isinstance(method, str) else None if method is None else "blend"
+    name = method if isinstance(method, str) else None if method is None else "blend"
     settings: CoreSettings = offline_settings(Path(site) if site else None, tracker, name, predict_ms)
     if record:
         chosen = settings.model_dump(exclude_unset=True)
@@ -77,7 +88,7 @@ class Run(NamedTuple):
     """One for each of `seen`."""
 
     def write(self, positions: Path, sightings: Path | None = None) -> None:
-        settings, plan, _ = self.choices
+        settings, plan = self.choices.settings, self.choices.plan
         positions.parent.mkdir(parents=True, exist_ok=True)
         if sightings:
             write_sightings(sightings, self.seen, marker_count(self.seen, plan))
@@ -123,10 +134,10 @@ def track_frames(
     watch: Callable[[int, Frame | None, Result], None] = lambda *_: None,
 ) -> Run:
     """`watch` is shown each result while its frame is still in memory."""
-    settings, plan, new_method = choices
+    settings, plan = choices.settings, choices.plan
     if plan is None:
         raise InputError("plan", "is needed to track frames")
-    if refine and new_method:
+    if refine and choices.new_method:
         raise InputError("refine", "takes a method only by its name")
     seen, results = [], []
     inputs = signal.among(frames) if signal else frames

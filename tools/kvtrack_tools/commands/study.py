@@ -1,5 +1,4 @@
 import math
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,8 @@ def command(
         list[str] | None, typer.Option(metavar="NAME=FILES", help="A group: a file, folder or quoted pattern. Repeat.")
     ] = None,
     method: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this method; repeat for more. By default all five.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this method; repeat for more. By default all five."),
     ] = None,
     sweep: Annotated[bool, typer.Option(help="Find each method's best window, or take the paper's.")] = True,
     sweep_on: Annotated[
@@ -27,10 +27,15 @@ def command(
     ] = None,
     gap_s: Annotated[float, typer.Option(min=0, help="From the end of the CBCT to the treatment.")] = 60.0,
     start_deg: Annotated[float, typer.Option(min=-360, max=360, help="The kV source's first angle.")] = 0.0,
-    jobs: Annotated[int | None, typer.Option(min=1, max=1024, help="Processes. By default one for each core.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier study's results.")] = False,
+    breathing: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The traces' breathing signals. Adds a trace inferred from each."),
+    ] = None,
+    jobs: options.Jobs = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Compare the 2D to 3D methods on motion traces as Montanaro et al. did, and write CSV files and a report."""
+    from kvtrack_tools.analysis.table_files import check_free
     from kvtrack_tools.study.fraction import Timing
     from kvtrack_tools.study.inputs import choose_methods, choose_sweep_groups, load_fractions
     from kvtrack_tools.study.report import FILE_NAMES, REPORT_NAME, summary, write_results
@@ -39,14 +44,12 @@ def command(
 
     if math.isnan(gap_s + start_deg):
         raise InputError("--gap-s or --start-deg", "not a number")
-    for name in FILE_NAMES:
-        if (out / name).exists() and not overwrite:
-            raise InputError(out / name, "already exists; choose another --out, or give --overwrite")
+    check_free((out / name for name in FILE_NAMES), overwrite)
     methods, timing = choose_methods(method or []), Timing(gap_s, start_deg)
-    fractions = load_fractions(traces or [], group or [], timing)
+    fractions = load_fractions(traces or [], group or [], timing, breathing)
     sweep_groups = choose_sweep_groups(fractions, sweep_on or []) if sweep else []
     out.mkdir(parents=True, exist_ok=True)
-    study = run_study(fractions, timing, methods, sweep_groups, jobs or len(os.sched_getaffinity(0)))
+    study = run_study(fractions, timing, methods, sweep_groups, jobs)
     tables = tabulate(study)
     write_results(out, study, tables)
     print(summary(study, tables))

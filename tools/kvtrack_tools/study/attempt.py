@@ -1,19 +1,21 @@
 """One method's attempt to recover a fraction's motion from its projections."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kvtrack.belief import Belief
-from kvtrack.frame import Exposure, Sightings
-from kvtrack.geometry import Floats, View
+from kvtrack.frame import Exposure
+from kvtrack.geometry import Floats
 from kvtrack.motion.estimator import MotionEstimator
-from kvtrack.motion.methods import depth_method
+from kvtrack.motion.methods import DepthMethod, depth_method
+from kvtrack.motion.parameters import FITTED, MotionParameters
 from kvtrack.motion.ray import Ray
 from kvtrack.motion.settings import MethodName, MotionSettings
-from kvtrack_tools.study.fraction import SAD_MM, Fraction
+from kvtrack_tools.study.fraction import Fraction
 from kvtrack_tools.study.published import WINDOWS_FRAMES
 
 SET_UP_MM = (0.0, 0.0, 0.0)
@@ -33,9 +35,25 @@ class Attempt(NamedTuple):
         return np.asarray(np.linalg.norm(self.errors_mm, axis=1))
 
 
-def attempt(fraction: Fraction, settings: MotionSettings) -> Attempt:
-    estimator = MotionEstimator(None, 1, settings)
-    estimates = [estimate for _, estimate in _feed(estimator, fraction)][len(fraction.cbct.time_s) :]
+def beliefs(
+    fraction: Fraction,
+    settings: MotionSettings,
+    method: DepthMethod | None = None,
+    parameters: MotionParameters = FITTED,
+) -> list[Belief]:
+    """One for each treatment frame. `method` stands in for the one that the settings name."""
+    count = fraction.cbct.uv_mm.shape[1]
+    estimator = MotionEstimator(fraction.planned_mm, count, settings, method=method, parameters=parameters)
+    return [belief for _, belief in _feed(estimator, fraction)][len(fraction.cbct.time_s) :]
+
+
+def attempt(
+    fraction: Fraction,
+    settings: MotionSettings,
+    method: DepthMethod | None = None,
+    parameters: MotionParameters = FITTED,
+) -> Attempt:
+    estimates = beliefs(fraction, settings, method, parameters)
     return Attempt(
         np.array([estimate.position_mm or SET_UP_MM for estimate in estimates]) - fraction.treatment.truth_mm,
         np.array([estimate.error95_mm for estimate in estimates], np.float64),
@@ -78,10 +96,6 @@ def _positions_mm(rays: list[Ray], settings: MotionSettings) -> Floats:
 
 def _feed(estimator: MotionEstimator, fraction: Fraction) -> Iterator[tuple[Exposure, Belief]]:
     """The CBCT and then the treatment, frame by frame, through the estimator that the service runs."""
-    scores = np.ones(1)
-    for acquisition, session in enumerate((fraction.cbct, fraction.treatment)):
-        frames = zip(session.time_s.tolist(), session.kv_angle_deg.tolist(), session.uv_mm[:, None], strict=True)
-        for time_s, angle_deg, uv_mm in frames:
-            exposure = Exposure(time_s, View(angle_deg, SAD_MM, session.sdd_mm), acquisition)
-            yield exposure, estimator.update(Sightings(exposure, uv_mm, scores), time_s)
-            estimator.refit()
+    for sightings in chain(fraction.cbct.sightings(), fraction.treatment.sightings()):
+        yield sightings.exposure, estimator.update(sightings, sightings.exposure.time_s)
+        estimator.refit()

@@ -8,7 +8,7 @@ from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES, MethodName
 from kvtrack_tools.reports.page import new_figure
 from kvtrack_tools.study.fraction import TREATMENT_RATE_HZ
 from kvtrack_tools.study.measures import AXES, summarise
-from kvtrack_tools.study.published import METHOD_LABELS
+from kvtrack_tools.study.published import label
 from kvtrack_tools.study.runner import Study
 
 COLOURS: dict[MethodName, str] = {
@@ -18,8 +18,14 @@ COLOURS: dict[MethodName, str] = {
     "kalman": "#009e73",
     "blend": "#d55e00",
 }
+OTHER_COLOURS = ("#7a4fb3", "#56b4e9", "#6b6b00", "#777777")
 SHOWN_S = 60.0
 LINEAR_UP_TO_MM = 15.0  # one method that runs away must not flatten the others' boxes
+
+
+def _colour(study: Study, method: str) -> str:
+    others = [name for name in study.attempts if name not in COLOURS]
+    return COLOURS.get(method) or OTHER_COLOURS[others.index(method) % len(OTHER_COLOURS)]
 
 
 def sweep_figure(study: Study) -> Figure:
@@ -27,7 +33,7 @@ def sweep_figure(study: Study) -> Figure:
     axes = figure.subplots()
     for (method, errors), marker in zip(study.sweep.items(), "os^D", strict=False):
         seconds = [window / TREATMENT_RATE_HZ for window in errors]
-        axes.plot(seconds, list(errors.values()), marker=marker, color=COLOURS[method], label=METHOD_LABELS[method])
+        axes.plot(seconds, list(errors.values()), marker=marker, color=_colour(study, method), label=label(method))
     papers = [(PUBLISHED_WINDOW_FRAMES[method], errors) for method, errors in study.sweep.items()]
     rings = [window / TREATMENT_RATE_HZ for window, _ in papers], [errors[window] for window, errors in papers]
     axes.plot(*rings, "ko", markersize=14, fillstyle="none", label="The paper's choice")
@@ -50,7 +56,7 @@ def box_figure(study: Study) -> Figure:
                 positions=[index - 0.4 + (place + 0.5) * width for index in range(len(groups))],
                 widths=0.8 * width,
                 patch_artist=True,
-                boxprops={"facecolor": COLOURS[method]},
+                boxprops={"facecolor": _colour(study, method)},
                 medianprops={"color": "black"},
                 manage_ticks=False,
             )
@@ -62,7 +68,7 @@ def box_figure(study: Study) -> Figure:
         else:
             axes.set_ylim(bottom=0)
         axes.grid(axis="y", alpha=0.3)
-    patches = [Patch(color=COLOURS[method], label=METHOD_LABELS[method]) for method in study.attempts]
+    patches = [Patch(color=_colour(study, method), label=label(method)) for method in study.attempts]
     figure.legend(handles=patches, loc="outside upper center", ncols=len(patches), frameon=False)
     return figure
 
@@ -81,8 +87,8 @@ def trajectory_figure(study: Study, index: int, around_worst: bool) -> Figure:
             truth_mm = treatment.truth_mm[shown, AXES[axis]]
             inferred_mm = truth_mm + attempts[index].errors_mm[shown, AXES[axis]]
             axes.plot(time_s[shown], truth_mm, color="black", linewidth=0.8)
-            axes.plot(time_s[shown], inferred_mm, "--", color=COLOURS[method], linewidth=1.2)
-        row[0].set_ylabel(f"{METHOD_LABELS[method]}\nRMS {summarise([attempts[index]]).rms_mm:.2f}")
+            axes.plot(time_s[shown], inferred_mm, "--", color=_colour(study, method), linewidth=1.2)
+        row[0].set_ylabel(f"{label(method)}\nRMS {summarise([attempts[index]]).rms_mm:.2f}")
     for top, title in zip(grid[0], ("LR (mm)", "AP (mm)"), strict=True):
         top.set_title(title)
     figure.supxlabel("Time in the treatment (s). Solid: true. Dashed: inferred.", fontsize="medium")

@@ -14,6 +14,12 @@ METHOD_LABELS: dict[MethodName, str] = {
 PUBLISHED_METHODS: tuple[MethodName, ...] = ("idc", "g-pdf", "a-pdf", "kalman")
 WINDOWS_FRAMES = range(100, 701, 100)
 
+
+def label(method: str) -> str:
+    """A user's own method goes by its name."""
+    return METHOD_LABELS.get(method, method)
+
+
 SYNCHRONY = "Paper: Synchrony (inferred)"
 CALYPSO = "Paper: Calypso (internal)"
 FRACTIONS = {SYNCHRONY: 160, CALYPSO: 28}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from kvtrack.motion.settings import PUBLISHED_WINDOW_FRAMES
 from kvtrack.tables import as_text, csv_bytes
+from kvtrack.whole_file import write_whole
 from kvtrack_tools.reports.page import figure_uri, write_page
 from kvtrack_tools.study import published
 from kvtrack_tools.study.figures import box_figure, sweep_figure, trajectory_figure
@@ -26,17 +27,18 @@ class Example(NamedTuple):
 
 
 def write_results(folder: Path, study: Study, tables: Tables) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     for name, rows in tables._asdict().items():
         columns = list(rows[0]) if rows else []
         cells = [[_cell(row.get(column)) for column in columns] for row in rows]
-        (folder / f"{name}.csv").write_bytes(csv_bytes([columns, *cells]))
+        write_whole(folder / f"{name}.csv", csv_bytes([columns, *cells]))
     write_page(
         folder / REPORT_NAME,
         "study.html",
         study=study,
         tables=tables,
         groups=[*study.groups, *published.FRACTIONS],
-        methods={method: published.METHOD_LABELS[method] for method in study.attempts},
+        methods={method: published.label(method) for method in study.attempts},
         ranked=[(name, axis, f"{PARAMETER_LABELS[name]}, {axis.upper()}") for name, axis in RANKED],
         paper_windows=PUBLISHED_WINDOW_FRAMES,
         rate_hz=TREATMENT_RATE_HZ,
@@ -44,6 +46,7 @@ def write_results(folder: Path, study: Study, tables: Tables) -> None:
         sweep_picture=figure_uri(sweep_figure(study)) if study.sweep else None,
         box_picture=figure_uri(box_figure(study)),
         examples=_examples(study),
+        surrogates=any(fraction.signal for fraction in study.fractions),
         where=where,
         number=_number,
     )
@@ -53,9 +56,11 @@ def summary(study: Study, tables: Tables) -> str:
     """RMS error by group and method, for the terminal."""
     corner = "RMS 3D error, mm"
     width = max(len(group) for group in [corner, *study.groups])
-    lines = [corner.ljust(width) + "".join(f"{published.METHOD_LABELS[method]:>8}" for method in study.attempts)]
+    wide = max(8, *(len(method) + 2 for method in study.attempts))
+    lines = [corner.ljust(width) + "".join(f"{published.label(method):>{wide}}" for method in study.attempts)]
     for group in study.groups:
-        lines.append(group.ljust(width) + "".join(f"{row['rms_mm']:8.2f}" for row in where(tables.errors, group=group)))
+        cells = (f"{row['rms_mm']:{wide}.2f}" for row in where(tables.errors, group=group))
+        lines.append(group.ljust(width) + "".join(cells))
     return "\n".join(lines)
 
 

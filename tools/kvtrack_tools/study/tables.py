@@ -30,7 +30,7 @@ class Tables(NamedTuple):
 
 def tabulate(study: Study) -> Tables:
     fractions = _fractions(study)
-    return Tables(fractions, _windows(study), _errors(study), _spearman(study, fractions), _motion(study, fractions))
+    return Tables(fractions, _windows(study), *(table(study, fractions) for table in (_errors, _spearman, _motion)))
 
 
 def where(rows: list[Row], **wanted: Any) -> list[Row]:
@@ -41,11 +41,13 @@ def _fractions(study: Study) -> list[Row]:
     rows = []
     for index, fraction in enumerate(study.fractions):
         parameters = motion_parameters(fraction.treatment.truth_mm)
+        best = min(study.attempts, key=lambda method: summarise([study.attempts[method][index]]).rms_mm)
         for method, attempts in study.attempts.items():
             mean_absolute_mm = np.abs(attempts[index].errors_mm).mean(axis=0)
             rows.append(
                 {"group": fraction.group, "trace": fraction.name, "method": method, "cbct_lost": fraction.cbct_lost}
                 | _error_cells([attempts[index]])
+                | {"best": int(method == best)}
                 | {f"{axis}_mean_absolute_mm": float(mean_absolute_mm[column]) for axis, column in AXES.items()}
                 | {f"{axis}_{parameter}": value for (parameter, axis), value in parameters.items()}
             )
@@ -74,12 +76,14 @@ def _windows(study: Study) -> list[Row]:
     ]
 
 
-def _errors(study: Study) -> list[Row]:
+def _errors(study: Study, fractions: list[Row]) -> list[Row]:
     rows = []
     for group in study.groups:
         for method in study.attempts:
             attempts = study.attempts_in(group, method)
-            rows.append({"group": group, "method": method, "fractions": len(attempts)} | _error_cells(attempts))
+            won = len(where(fractions, group=group, method=method, best=1))
+            key = {"group": group, "method": method, "fractions": len(attempts)}
+            rows.append(key | _error_cells(attempts) | {"best_in": won})
     for group, summaries in published.ERRORS.items():
         for method, summary in summaries.items():
             rows.append({"group": group, "method": method, "fractions": published.FRACTIONS[group]} | summary._asdict())
