@@ -254,7 +254,7 @@ def test_interruption_names_a_wrong_shift_and_nothing_else(tmp_path, run, words,
     assert float(findings.facts["Fitted offset"].split()[3]) == pytest.approx(STARTED_S, abs=0.1)
     mismatch = (findings.timelines[0].rows["faults"] & Fault.COUCH_MISMATCH).any()
     assert ("couch_mismatch" in failure.advice) == mismatch
-    assert mismatch or "vertical couch sign" not in words
+    assert mismatch or "longitudinal" not in words
 
 
 def test_a_shift_made_as_typed_but_the_wrong_way_is_named(tmp_path):

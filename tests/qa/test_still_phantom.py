@@ -69,8 +69,8 @@ def test_static_goes_by_the_patients_directions(tmp_path):
     ("arc", "name"),
     [
         ({"seconds": 0}, "Frames compared"),
-        ({"seconds": 15, "deg_per_s": 7.5}, "Frames compared"),
-        ({"seconds": 40, "deg_per_s": 2}, "Gantry arc"),
+        ({"seconds": 10, "deg_per_s": 10}, "Frames compared"),
+        ({"seconds": 29, "deg_per_s": 2}, "Gantry arc"),
         ({"seconds": 40, "faults": lambda time_s: Fault.LOW_SCORE if time_s > 25 else NO_FAULT}, "Frames tracked"),
     ],
 )

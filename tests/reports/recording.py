@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from kvtrack.config import SiteConfig
-from kvtrack.events import Interrupted, Resumed, Seen
-from kvtrack.frame import Exposure, Sightings
+from kvtrack.events import Interrupted, Resumed, Sampled, Seen
+from kvtrack.frame import Breathing, Exposure, Sightings, Tick
 from kvtrack.geometry import View, project
 from kvtrack.pipeline import Pipeline
 from kvtrack.ports import Run
@@ -79,6 +79,31 @@ class Recording:
             self.now_s = arrived_s + LATENCY_S
             result = self.do(Seen(seen, self.journal.began_s + arrived_s), Timing(1000 * LATENCY_S, 1.5))
             if result.hold is Hold.AWAITING_RESUME:
+                self.do(Resumed())
+        self.now_s = start_s + seconds
+        return self
+
+    def sparse(self, seconds, position_mm, *, kv_s=3.0, mv=False, breathing=None, deg_per_s=6.0):
+        """A measurement every 100 ms: a kV frame when due, else an MV frame, a breathing sample or a tick.
+
+        Each source has a clock of its own. One marker is always behind a leaf.
+        """
+        start_s, self._acquisition = self.now_s, self._acquisition + 1
+        for step in range(round(10 * seconds)):
+            at_s = start_s + step / 10
+            is_kv = step % round(10 * kv_s) == 0
+            if is_kv or mv:
+                view = View((deg_per_s * at_s + 90 * (not is_kv)) % 360, 1000.0, 1500.0)
+                uv_mm = np.column_stack(project(*(self.plan.positions_mm + position_mm(at_s)).T, view))
+                uv_mm[step % 3] += 0 if is_kv else np.nan
+                exposure = Exposure(
+                    step / 10 + 700 * (not is_kv), view, self._acquisition, source="kv" if is_kv else "mv"
+                )
+                event = Seen(Sightings(exposure, uv_mm + self._noise.normal(0, 0.1, (3, 2)), np.ones(3)))
+            else:
+                event = Sampled(Breathing(at_s + 300, breathing(at_s)) if breathing else Tick(at_s))
+            event.arrived_s, self.now_s = self.journal.began_s + at_s, at_s + LATENCY_S
+            if self.do(event, Timing(1000 * LATENCY_S, 1.5)).hold is Hold.AWAITING_RESUME:
                 self.do(Resumed())
         self.now_s = start_s + seconds
         return self

@@ -75,7 +75,9 @@ def test_motion_and_the_gate_are_in_the_patients_directions(eventful):
 
 def test_grace_shows_as_time_outside_with_the_beam_permitted(tmp_path):
     gate = {"tolerance_mm": {"lr": 3, "si": [-2, 9], "ap": 3}, "grace_s": 3, "outer_limit_mm": 10}
-    record = Recording(tmp_path, gate=gate).arc(25, lambda time_s: (0, np.interp(time_s, [14, 16], [-1, -3]), 0)).end()
+    record = (
+        Recording(tmp_path, gate=gate).arc(25, lambda time_s: (0, np.interp(time_s, [14.5, 15.3], [-1, -3]), 0)).end()
+    )
     outside = fraction_figures.outside_gate(open_timeline(record))["SI"]
     assert (outside.seconds, outside.permitted_s) == pytest.approx((10, 3), abs=0.4)
 

@@ -20,12 +20,11 @@ from scipy.signal import correlate
 from kvtrack.geometry import Floats
 from kvtrack_drivers.tables.trace_file import Trace
 from kvtrack_tools.qa.findings import Check, check
-from kvtrack_tools.qa.readings import AS_GOOD, AS_IT_IS, Reading, best_reading
+from kvtrack_tools.qa.readings import AS_GOOD, AS_IT_IS, FITS_MM2, Reading, best_reading
 from kvtrack_tools.qa.views import NOISE_MM2, Views
 from kvtrack_tools.reports.timeline import Rows
 
 STEP_S = 0.02
-DEPTH_WEIGHT = 0.02
 OFFSET_WEIGHT = 0.005
 """Between readings that fit alike, as a step out does and the step back reversed, the smaller offset decides."""
 MOST_STRETCHES = 6
@@ -68,6 +67,10 @@ class Alignment(NamedTuple):
         """The positions are seen to follow this trace, at about its size."""
         return self.still_misfit >= AS_GOOD and self.rescaled_misfit >= 1 / AS_GOOD
 
+    @property
+    def explains_nothing(self) -> bool:
+        return self.still_misfit < (RIDGE if self.misfit_mm2 > FITS_MM2 else AS_GOOD)
+
 
 class Misfit:
     """For every start time on a grid at once, by cross-correlation."""
@@ -87,7 +90,7 @@ class Misfit:
         self._cells = np.rint((time_s - time_s.min()) / STEP_S).astype(int)
         played_s = time_s.min() - latest_s + STEP_S * np.arange(len(self.starts_s) + self._cells.max())
         true_mm = trace.at(played_s)[:, :3].T
-        self._views, self._measured_mm = Views(frames, DEPTH_WEIGHT), frames["position_mm"]
+        self._views, self._measured_mm = Views(frames), frames["position_mm"]
         weights, self._weighted_mm = self._views.weights, self._views.weigh(self._measured_mm)
         stretch = np.searchsorted(shifts_s[: MOST_STRETCHES - 1], frames["at_s"], "right")
         self._stretches = [stretch == number for number in np.unique(stretch)]

@@ -12,7 +12,6 @@ from kvtrack_tools.qa.alignment import (
     MOST_DOUBT_MM,
     MOVES_MM,
     NOT_FOLLOWED,
-    RIDGE,
     Alignment,
     Misfit,
     align,
@@ -25,10 +24,10 @@ from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check
 from kvtrack_tools.qa.latency import LAGS_S, check_length, latency_checks
 from kvtrack_tools.qa.measures import LEAST_FRAMES, agreement, coverage, own_delay, taken_s
-from kvtrack_tools.qa.readings import AS_GOOD, AS_IT_IS, FITS_MM2, allowing, direction_check
+from kvtrack_tools.qa.readings import AS_GOOD, AS_IT_IS, allowing, direction_check
 from kvtrack_tools.qa.views import along_the_beam
 from kvtrack_tools.reports.fraction_figures import tracked_s
-from kvtrack_tools.reports.timeline import Timeline
+from kvtrack_tools.reports.timeline import Mask, Timeline
 from kvtrack_tools.reports.timelines import on_the_hosts_clock
 
 LEAST_OVERLAP_S = 30.0
@@ -80,10 +79,11 @@ class PlayedTrace:
         self._unread_mm = self._trace.at(np.nan_to_num(played_s))[:, :3] + entered_mm
         self.true_mm = on_the_couch_mm + couch_moves.couch_mm(timeline, self.moves, rows["at_s"])
         """For each of the timeline's rows."""
-        self._unexplained = self._followed.sum() >= LEAST_FRAMES and all(
-            fit.still_misfit < RIDGE and fit.misfit_mm2 > FITS_MM2 for fit in self._alignments.values()
+        enough = self._followed.sum() >= LEAST_FRAMES
+        self._unexplained = np.isin(
+            self._lap, [lap for lap, fit in self._alignments.items() if enough and fit.explains_nothing]
         )
-        """No start lays the trace on the positions, so what rests on the best start cannot advise."""
+        """Where no start lays the trace on the positions, so that what rests on the best start cannot advise."""
         self.misentered = [move for move in self.moves if move.mistake]
 
     def _align(self) -> None:
@@ -112,10 +112,10 @@ class PlayedTrace:
         checks = agreement(self.timeline, among, self.true_mm, self._criteria, known_cause="" if in_doubt else None)
         if any(move.at_s < until_s for move in self.misentered):
             return [one.excused() for one in checks]
-        return self._resting_on_the_fit(checks)
+        return self._resting_on_the_fit(checks, (at_s >= from_s) & (at_s < until_s))
 
-    def _resting_on_the_fit(self, checks: list[Check]) -> list[Check]:
-        return [one._replace(advice=NOT_FOLLOWED) for one in checks] if self._unexplained else checks
+    def _resting_on_the_fit(self, checks: list[Check], among: Mask | bool = True) -> list[Check]:
+        return [one._replace(advice=NOT_FOLLOWED) for one in checks] if (self._unexplained & among).any() else checks
 
     def why_permitted_outside(self) -> str:
         timeline = self.timeline
@@ -144,11 +144,13 @@ class PlayedTrace:
         if self.misentered:
             evidence = [one.excused() for one in evidence]
             findings.notes.append("What the wrong couch shift spoils is not judged. Repeat the run once it is mended.")
-        directions = {} if self._unexplained else {"Directions": self._direction_checks()}
+        directions = {} if self._unexplained.all() else {"Directions": self._direction_checks()}
         findings.sections = directions | sections | {"Evidence": evidence}
         for lap, alignment in self._alignments.items():
             which = f", start {lap + 1}" if self._lap.any() else ""
-            findings.sections["Clock alignment" + which] = self._resting_on_the_fit(alignment_checks(alignment))
+            findings.sections["Clock alignment" + which] = self._resting_on_the_fit(
+                alignment_checks(alignment), self._lap == lap
+            )
             told = f"the trace began {alignment.start_s:+.3f} s from the run's start"
             if timeline.started:
                 told += (

@@ -5,6 +5,7 @@ import numpy as np
 from kvtrack.geometry import Floats, View, to_room_axes
 from kvtrack_tools.reports.timeline import Rows
 
+DEPTH_WEIGHT = 0.002
 NOISE_MM2 = 0.02
 """Added to every misfit, so that differences finer than a platform's own accuracy decide nothing."""
 
@@ -16,11 +17,11 @@ def along_the_beam(rows: Rows) -> Floats:
 
 
 class Views:
-    """Weighs each row's residual r as rᵀ W r, with W = I − (1 − depth_weight) d dᵀ and d along its beam."""
+    """Weighs each row's residual r as rᵀ W r, with W = I − (1 − DEPTH_WEIGHT) d dᵀ and d along its beam."""
 
-    def __init__(self, rows: Rows, depth_weight: float = 0.002) -> None:
+    def __init__(self, rows: Rows) -> None:
         beam = along_the_beam(rows)
-        self.weights: Floats = np.eye(3) - (1 - depth_weight) * beam[:, :, None] * beam[:, None, :]
+        self.weights: Floats = np.eye(3) - (1 - DEPTH_WEIGHT) * beam[:, :, None] * beam[:, None, :]
 
     def weigh(self, residual_mm: Floats) -> Floats:
         return np.asarray(np.einsum("nij,nj->ni", self.weights, residual_mm))

@@ -8,12 +8,13 @@ from typing import Any, get_args
 
 import numpy as np
 
+from kvtrack.couch import Angles
 from kvtrack.errors import InputError
 from kvtrack.frame import Source
 from kvtrack.geometry import Floats
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.result import Hold, State
-from kvtrack.tables import AXES
+from kvtrack.tables import AXES, COUCH_COLUMNS
 from kvtrack_drivers.tables.table import Table
 from kvtrack_tools.rehearsal.controller import TIMEOUT_S
 from kvtrack_tools.reports.one_clock import one_clock
@@ -42,6 +43,8 @@ class OfflineTimeline(Timeline):
         self.lost_frames = int((rows["source"] == "").sum())
         rows["arrived_s"] = rows["stamped_s"] = rows["at_s"]
         self.shifts = _shifts(rows["at_s"], table.vectors("couch_{}_mm"))
+        for at_s, angles in zip(rows["at_s"].tolist(), table.numbers(*COUCH_COLUMNS[3:]).tolist(), strict=True):
+            self._note_angles(at_s, Angles(*angles))  # NaN is no turn
         steps_s = np.diff(rows["at_s"])
         self.duration_s = float(rows["at_s"][-1] + min(steps_s[-1] if len(steps_s) else 0, TIMEOUT_S) + 1e-3)
         self._keep(_with_silences(rows))
@@ -64,7 +67,7 @@ class _Positions:
     def rows(self) -> Rows:
         rows = np.repeat(np.array([row()], ROW), len(self._lines))
         names = ("time_s", "kv_angle_deg", "mv_angle_deg", "error95_mm", "markers_seen", "breathing", "in_grace")
-        rows["stamped_s"], kv_deg, mv_deg, *others, in_grace = self._numbers(*names).T
+        rows["stamped_s"], kv_deg, mv_deg, *others, in_grace = self.numbers(*names).T
         rows["error95_mm"], rows["markers_seen"], rows["breathing"] = others
         rows["in_grace"] = in_grace == 1
         rows["position_mm"], rows["interval95_mm"] = self.vectors("{}_mm"), self.vectors("{}95_mm")
@@ -83,12 +86,12 @@ class _Positions:
         return rows
 
     def vectors(self, pattern: str) -> Floats:
-        return self._numbers(*map(pattern.format, AXES))
+        return self.numbers(*map(pattern.format, AXES))
 
     def _column(self, name: str) -> int:
         return self._names.index(name) if name in self._names else len(self._names)
 
-    def _numbers(self, *names: str) -> Floats:
+    def numbers(self, *names: str) -> Floats:
         return self._table.numbers(self._lines, {name: self._column(name) for name in names})
 
     def _words(self, name: str, meaning: Callable[[str], Any]) -> list[Any]:

@@ -45,7 +45,12 @@ def summary(findings: Findings, criteria: Criteria) -> str:
             figures = ", ".join(map(check.shown, check.values))
             lines.append(f"  {check.verdict}  {check.name}: {figures} ({check.tolerance})")
     verdict = f"{'PASS' if findings.passed else 'FAIL'}: {findings.test} test, {criteria.name} criteria"
-    lines += ["", *_notes(findings), *_advice(findings), verdict + ", SIMULATED input" * findings.simulated]
+    lines += [
+        "",
+        *_notes(findings),
+        *(f"Advice: {words}" for words in _advice(findings)),
+        verdict + ", SIMULATED input" * findings.simulated,
+    ]
     return "\n".join(map(printable, lines))
 
 

@@ -1,6 +1,5 @@
 """The timeline of a record, joined across the records that a crash split its fraction into."""
 
-import math
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -22,7 +21,6 @@ from kvtrack_tools.reports.timeline import ROW, UNKNOWN, Action, Rows, Shift, Ti
 SILENT_AFTER_S = 1.5 * TIMEOUT_S
 """The service ends a permit itself as the controller's time runs out, so a hold a moment later is no silence."""
 RESTORING_S = 0.5
-LEAST_TURN_DEG = 0.2
 OPERATORS_ENDS = ("ended by the operator", "another plan was loaded")
 READOUT_WORDS = {
     "start": "Starting couch position noted: {}",
@@ -104,9 +102,9 @@ class RecordedTimeline(Timeline):
         if entry.shift_mm and any(entry.shift_mm):
             typed = isinstance(event, events.CouchShifted)
             self.shifts.append(Shift(at_s, entry.shift_mm, typed, angles.rtn_deg))
-        if math.dist(angles, self._angles) > LEAST_TURN_DEG:
+        if restored:
             self._angles = angles
-            self.turns += [] if restored else [(at_s, angles)]
+        self._note_angles(at_s, angles)
 
     def _read_notes(self, record: Record, times_s: list[float]) -> None:
         """The lines that are not entries."""

@@ -1,5 +1,6 @@
 """A fraction as one table of what was sent, whether a record or offline results tell of it."""
 
+import math
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from kvtrack_tools.reports.linked_records import Part
 Rows = NDArray[np.void]
 Mask = NDArray[np.bool_]
 SOURCE_NAMES = {"kv": "kV frames", "mv": "MV frames", "breathing": "breathing samples", "coast": "coasted positions"}
+LEAST_TURN_DEG = 0.2
 UNKNOWN = (np.nan,) * 3
 _FIELDS: dict[str, tuple[str, Any]] = {
     "at_s": ("f8", np.nan),
@@ -95,6 +97,7 @@ class Timeline:
         self.shifts: list[Shift] = []
         self.turns: list[tuple[float, Angles]] = []
         """When the couch took each new set of angles."""
+        self._angles = Angles()
         self.actions: list[Action] = []
         self.unknown_pauses_s: list[float] = []
         """Where the imager's clock started afresh, and nothing tells how much time had passed."""
@@ -108,6 +111,11 @@ class Timeline:
         self.tracked = (rows["source"] != "") & (rows["state"] == State.TRACKING)
         self.permitted = rows["hold"] == Hold.NONE
         self.lasts_s = np.diff(rows["at_s"], append=self.duration_s)
+
+    def _note_angles(self, at_s: float, angles: Angles) -> None:
+        if math.dist(angles, self._angles) > LEAST_TURN_DEG:
+            self._angles = angles
+            self.turns.append((at_s, angles))
 
     def beyond_gate_mm(self, room_mm: Floats) -> Floats:
         """How far outside the tolerance each position lies on each axis; negative inside."""
