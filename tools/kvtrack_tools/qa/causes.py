@@ -11,7 +11,7 @@ from kvtrack_tools.reports.timeline import Rows, are_frames
 
 EXPLAINED = 0.7
 """The share of the squared difference that a cause must account for."""
-LEAST_FRAMES = 4
+LEAST_FRAMES = 2
 FRAMES_FOR_FLEX = 30
 LEAST_FLEX_MM = 0.4
 LEAST_SCALE_ERROR = 0.1
