@@ -4,15 +4,10 @@ Sites name folders and files after patients, and no rule can tell a name. So the
 the path as it was typed, and a log or a record gets `error.reason`, which has no path at all.
 """
 
-import re
 from os import PathLike
 
 Source = PathLike[str] | str
 """Where input came from: a path, or words such as an option's name."""
-
-
-def without_patient_id(text: str | PathLike[str]) -> str:
-    return re.sub(r"(?i)(?<![a-z])patient_[^/\\]+(?=[/\\])", "patient_***", str(text))
 
 
 def printable(text: str) -> str:

@@ -412,9 +412,12 @@ def test_the_feed_hears_only_its_sender():
                 AngleFeed(settings)
         feed, stop, heard = AngleFeed(settings), threading.Event(), []
         feed.history.add = lambda datagram, _: (heard.append(datagram), stop.set())
-        stranger.sendto(b"1", ("127.0.0.1", settings.port))
-        sender.sendto(b"2", ("127.0.0.1", settings.port))
-        feed.listen(stop)
+        listening = threading.Thread(target=feed.listen, args=(stop,))
+        listening.start()
+        while not stop.wait(0.01):
+            stranger.sendto(b"1", ("127.0.0.1", settings.port))
+            sender.sendto(b"2", ("127.0.0.1", settings.port))
+        listening.join()
     assert heard == [b"2"]
 
 

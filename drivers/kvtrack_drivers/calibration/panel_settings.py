@@ -11,9 +11,17 @@ from kvtrack_drivers.calibration.flex import Flex
 from kvtrack_drivers.images.conventions import Conventions, Machine
 
 # Calibration proves nothing about these, so they may change afterwards.
-_NOT_CALIBRATED = {"calibration", "driver", "delay_ms", "angle_delay_ms", "clock_ahead_s", "breathing_channel"}
+_NOT_CALIBRATED = {
+    "calibration",
+    "driver",
+    "angle_feed",
+    "delay_ms",
+    "angle_delay_ms",
+    "clock_ahead_s",
+    "breathing_channel",
+}
 # Changing these undoes commissioning, but leaves the measured flex true.
-_NOT_GEOMETRY = {"path", "angle_feed", "frame_rate_hz", "full_scale", "couch_tilt_signs"}
+_NOT_GEOMETRY = {"path", "frame_rate_hz", "full_scale", "couch_tilt_signs"}
 
 
 class PanelSettings(Conventions):
@@ -29,7 +37,7 @@ class PanelSettings(Conventions):
         return {key: _digest(value) for key, value in values.items()}
 
     def changed_since(self, calibration: Calibration) -> list[str]:
-        return sorted({key for key, _ in self.digests().items() ^ calibration.imager.items()})
+        return sorted({key for key, _ in self.digests().items() ^ calibration.imager.items()} - _NOT_CALIBRATED)
 
     def flex(self) -> Flex | None:
         """Refuses a flex that was measured on the other panel, or with other signs or distances."""

@@ -4,20 +4,16 @@ Each datagram is the MV gantry's IEC angle in degrees, as ASCII text. It is time
 """
 
 import re
-import socket
 import threading
-import time
-import weakref
 from collections import deque
-from ipaddress import IPv4Address
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from kvtrack.errors import InputError
 from kvtrack.geometry import turn_deg
-from kvtrack.settings import Number, Settings, Whole
+from kvtrack.settings import Number
+from kvtrack_drivers.udp_listener import Listener, ListenerSettings
 
 MAX_GAP_S = 0.25
 # Twice a C-arm linac's top speed, and a step that datagrams bunched on their way may show.
@@ -25,24 +21,12 @@ _MAX_SPEED_DEG_PER_S, _ALLOWED_STEP_DEG = 14.0, 1.0
 # Closer datagrams are dropped, so that a flood cannot push out the samples that a frame needs.
 _MIN_SPACING_S = 0.002
 _SAMPLES_KEPT = 1024
-_STOP_CHECK_S = 0.2
 _ANGLE = re.compile(rb"\s*[+-]?\d{1,3}(\.\d{0,20})?([eE]-\d{1,3})?\s*")
 
 
-class AngleFeedSettings(Settings):
-    port: Annotated[Whole, Field(ge=1, le=65535)]
+class AngleFeedSettings(ListenerSettings):
     frame_delay_ms: Annotated[Number, Field(ge=0, le=1000)]
     """From a frame's exposure to its file's appearance, less the feed's own delay."""
-    host: IPv4Address = IPv4Address("127.0.0.1")
-    """The address of this computer to listen on."""
-    sender: IPv4Address | None = None
-    """The only address whose datagrams count."""
-
-    @model_validator(mode="after")
-    def _knows_its_sender(self) -> Self:
-        if not self.host.is_loopback and self.sender is None:
-            raise ValueError("a feed that listens beyond this computer needs `sender`")
-        return self
 
 
 class AngleHistory:
@@ -74,20 +58,8 @@ class AngleFeed:
 
     def __init__(self, settings: AngleFeedSettings) -> None:
         self.history = AngleHistory(settings.frame_delay_ms / 1000.0)
-        self._sender = str(settings.sender or "")
-        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        weakref.finalize(self, self._socket.close)
-        try:
-            self._socket.bind((str(settings.host), settings.port))
-        except OSError as error:
-            raise InputError(f"{settings.host}:{settings.port}", str(error.strerror), "angle_feed") from None
-        self._socket.settimeout(_STOP_CHECK_S)
+        self._listener = Listener(settings, "angle_feed")
 
     def listen(self, stop: threading.Event) -> None:
-        while not stop.is_set():
-            try:
-                datagram, (sender, _) = self._socket.recvfrom(64)
-            except TimeoutError:
-                continue
-            if self._sender in ("", sender):
-                self.history.add(datagram, time.monotonic())
+        for datagram, arrived_s in self._listener.datagrams(stop):
+            self.history.add(datagram, arrived_s)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from kvtrack.errors import InputError, without_patient_id
+from kvtrack.errors import InputError
 from kvtrack_tools import options
 
 
@@ -43,7 +43,7 @@ def command(
         print(
             f"{number:2}  ({place}) mm  {size} mm {marker.shape}, contrast {darkness:.2f}, in {share_seen:.0%} of views"
         )
-    print(f"{without_patient_id(out)}: plan written")
+    print(f"{out}: plan written")
 
 
 def _pixel(text: str) -> tuple[float, float]:

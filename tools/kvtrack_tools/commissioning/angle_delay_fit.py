@@ -37,7 +37,7 @@ def fit_angle_delay(ball: BallSightings) -> AngleDelayFit:
     variance_s2 = rms**2 / 2 * np.linalg.inv(fit.jac.T @ fit.jac + 1e-9 * np.eye(4))[3, 3]
     both_ways = "Give a scan in each direction, each of half a turn or more."
     judged = [
-        (found_check(ball), ball.size_advice),
+        (found_check(ball), ball.why_missed),
         *(
             (
                 Check.of(
@@ -57,5 +57,5 @@ def fit_angle_delay(ball: BallSightings) -> AngleDelayFit:
             "Turn the gantry faster, or move the ball farther from its axis.",
         ),
     ]
-    advice = next((advice for check, advice in judged if not check.passed and advice), "")
+    advice = next((advice for check, advice in judged if not check.passed), "")
     return AngleDelayFit(1000 * float(fit.x[3]), [check for check, _ in judged], advice)

@@ -40,6 +40,10 @@ class BallSightings(NamedTuple):
     """Empty unless the ball is clearly not of the size that was given."""
 
     @property
+    def why_missed(self) -> str:
+        return self.size_advice or "The ball is often hidden, or at the field's edge. Look with `kvtrack inspect`."
+
+    @property
     def angles_deg(self) -> Floats:
         return np.array([view.angle_deg for view in self.views])
 

@@ -61,10 +61,8 @@ def flex_advice(ball: BallSightings, fit: FlexFit) -> str:
     """The likeliest cause of a failed check."""
     if all(check.passed for check in fit.checks):
         return ""
-    if ball.size_advice:
-        return ball.size_advice
-    if not found_check(ball).passed:
-        return "The ball is often hidden or outside the field. Look at the frames with `kvtrack inspect`."
+    if ball.size_advice or not found_check(ball).passed:
+        return ball.why_missed
     if len(fit.fits) < len(DIRECTIONS):
         return "The flex needs a full turn in each direction: give both scans together."
     angles_deg = np.concatenate([curve.angles_deg for curve in fit.fits.values()])

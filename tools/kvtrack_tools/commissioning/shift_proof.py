@@ -109,7 +109,7 @@ def _advice(ball: BallSightings, stated_mm: Vector, measured_mm: Floats, checks:
     if not arc.passed:
         return "Scan the ball over at least half a turn."
     if all(check.passed for check in geometry):
-        return ball.size_advice or "The ball is often hidden or outside the field. Look with `kvtrack inspect`."
+        return ball.why_missed
     explanations = filter(None, (_misreading(ball, stated_mm), _swap(stated_mm, measured_mm)))
     return (
         " Or else: ".join(explanations)
