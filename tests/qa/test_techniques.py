@@ -32,6 +32,12 @@ def test_mv_frames_let_a_parked_gantry_pass(tmp_path):
     assert [(name, count.measurements) for name, count in counts.items()] == [("kV frames", 175), ("MV frames", 175)]
 
 
+def test_mv_frames_that_show_nothing_do_not_pass_for_a_test_of_mv(tmp_path):
+    record = Recording(tmp_path).sparse(20, lambda _: (5, -3, 7), kv_s=0.2, mv=True, closed=True).end()
+    (words,) = advice(one_position_test(record, (5, -3, 7), DEFAULT))
+    assert words.startswith("The MV frames added next to nothing")
+
+
 @pytest.fixture(scope="module")
 def triggered(tmp_path_factory):
     recording = Recording(tmp_path_factory.mktemp("triggered"), **TRIGGERED)

@@ -83,10 +83,10 @@ class Recording:
         self.now_s = start_s + seconds
         return self
 
-    def sparse(self, seconds, position_mm, *, kv_s=3.0, mv=False, breathing=None, deg_per_s=6.0):
+    def sparse(self, seconds, position_mm, *, kv_s=3.0, mv=False, closed=False, breathing=None, deg_per_s=6.0):
         """A measurement every 100 ms: a kV frame when due, else an MV frame, a breathing sample or a tick.
 
-        Each source has a clock of its own. One marker is always behind a leaf.
+        Each source has a clock of its own. A leaf always hides one marker, or with `closed` all.
         """
         start_s, self._acquisition = self.now_s, self._acquisition + 1
         for step in range(round(10 * seconds)):
@@ -95,7 +95,7 @@ class Recording:
             if is_kv or mv:
                 view = View((deg_per_s * at_s + 90 * (not is_kv)) % 360, 1000.0, 1500.0)
                 uv_mm = np.column_stack(project(*(self.plan.positions_mm + position_mm(at_s)).T, view))
-                uv_mm[step % 3] += 0 if is_kv else np.nan
+                uv_mm[slice(None) if closed else step % 3] += 0 if is_kv else np.nan
                 exposure = Exposure(
                     step / 10 + 700 * (not is_kv), view, self._acquisition, source="kv" if is_kv else "mv"
                 )

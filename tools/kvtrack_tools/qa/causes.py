@@ -7,7 +7,7 @@ from kvtrack.tables import AXIS_LABELS
 from kvtrack_drivers.calibration.flex import flex_terms
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.views import NOISE_MM2, Views, along_the_beam
-from kvtrack_tools.reports.timeline import Rows, are_frames
+from kvtrack_tools.reports.timeline import Rows, show_markers
 
 EXPLAINED = 0.7
 """The share of the squared difference that a cause must account for."""
@@ -23,7 +23,7 @@ def along_axes(vector_mm: Floats) -> str:
 
 def why_they_differ(rows: Rows, true_mm: Floats, criteria: Criteria, signs: Floats) -> str:
     """Advice on positions that fail the criteria. `true_mm` is in room axes; `signs` turn those into the page's."""
-    frames = are_frames(rows)
+    frames = show_markers(rows)
     if frames.sum() < LEAST_FRAMES:
         return ""
     between = not frames.all()

@@ -11,7 +11,7 @@ from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, confirm
 from kvtrack_tools.qa.readings import AS_GOOD, READINGS, Reading, listed
 from kvtrack_tools.qa.views import Views
-from kvtrack_tools.reports.timeline import Mask, Rows, Shift, Timeline
+from kvtrack_tools.reports.timeline import Mask, Rows, Shift, Timeline, show_markers
 
 ONE_MOVE_S = 10.0
 LEAST_FRAMES = 3
@@ -68,10 +68,10 @@ def followed(timeline: Timeline, moves: list[Move]) -> Mask:
     """The frames that show where the phantom was: those tracked, and those doubted only for the couch's sake."""
     rows = timeline.rows
     doubted = (rows["faults"] & Fault.COUCH_MISMATCH != 0) & (rows["faults"] & ~int(COUCH_FAULTS) == 0)
-    doubted &= np.isfinite(rows["position_mm"]).all(axis=1) & (rows["markers_seen"] != 0)
+    doubted &= np.isfinite(rows["position_mm"]).all(axis=1)
     for move in moves:
         doubted &= (rows["at_s"] < move.at_s) | (rows["at_s"] >= move.until_s)
-    return np.asarray(timeline.is_frame & (timeline.tracked | doubted))
+    return np.asarray(show_markers(rows) & (timeline.tracked | doubted))
 
 
 def as_seen(moves: list[Move], frames: Rows, residual_mm: Floats, criteria: Criteria) -> list[Move]:

@@ -32,7 +32,7 @@ def latency_test(run: Path, reference_file: Path, reference_delay_ms: float, cri
     timeline = on_the_hosts_clock(open_timeline(run), "the latency test")
     logged_s, logged_mm = _read_reference(reference_file, timeline)
     logged_s -= reference_delay_ms / 1000
-    rows = timeline.rows[timeline.tracked]
+    rows = timeline.rows[timeline.tracked & (timeline.rows["markers_seen"] != 0)]
     # Only rows that the log covers at every lag, or its own ends would pass for the platform starting and stopping.
     rows = rows[(rows["at_s"] - LAGS_S[1] >= logged_s[0]) & (rows["at_s"] - LAGS_S[0] <= logged_s[-1])]
     # Each source has a delay of its own. A coasted position has none to measure.

@@ -9,11 +9,12 @@ from kvtrack_tools.qa.causes import why_they_differ
 from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, check, mean_or_nan
 from kvtrack_tools.reports.fraction_figures import causes, triggered
-from kvtrack_tools.reports.timeline import Mask, Rows, Timeline, are_frames
+from kvtrack_tools.reports.timeline import Mask, Rows, Timeline, show_markers
 from kvtrack_tools.scans.angles import arc_deg
 
 LEAST_FRAMES = 50
 LEAST_TRIGGERED = 5
+LEAST_MV_PERCENT = 10
 LEAST_TRACKED_PERCENT = 80
 LEAST_ARC_DEG = 60
 CLOCK_STEP_S = 1.0
@@ -47,7 +48,7 @@ def agreement(
     """
     compared = among & timeline.tracked
     rows, true_mm = timeline.rows[compared], np.broadcast_to(true_mm, (len(among), 3))[compared]
-    difference_mm, between = (rows["position_mm"] - true_mm) * signs, ~are_frames(rows)
+    difference_mm, between = (rows["position_mm"] - true_mm) * signs, ~show_markers(rows)
     checks = spread_checks(difference_mm, criteria)
     if between.sum() >= least_frames:
         checks += spread_checks(difference_mm[between], criteria, ", between images")
@@ -130,14 +131,24 @@ def coverage(timelines: list[Timeline], suffix: str = "") -> list[Check]:
                 "continuous arc.",
             )
         )
+    portals = [timeline.rows[timeline.rows["source"] == "mv"] for timeline in timelines]
+    if shares := [100 * show_markers(frames).mean() for frames in portals if len(frames)]:
+        checks.append(
+            check(
+                "MV frames that showed a marker" + suffix,
+                min(shares),
+                ("at least", LEAST_MV_PERCENT, "%"),
+                "The MV frames added next to nothing, so this run tests kV alone. Open the field over the markers, and "
+                "check the MV panel's settings with `kvtrack inspect`.",
+            )
+        )
     return checks
 
 
 def _arc_seen_deg(timeline: Timeline) -> float:
     """MV frames that show a marker are views too, so a parked gantry with both panels has seen 90°."""
     rows = timeline.rows
-    showing = (rows["source"] == "kv") | ((rows["source"] == "mv") & (rows["markers_seen"] > 0))
-    angles_deg = rows["angle_deg"][timeline.tracked & showing]
+    angles_deg = rows["angle_deg"][timeline.tracked & show_markers(rows)]
     return arc_deg(angles_deg[np.isfinite(angles_deg)])
 
 

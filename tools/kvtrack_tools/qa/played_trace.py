@@ -27,7 +27,7 @@ from kvtrack_tools.qa.measures import LEAST_FRAMES, agreement, coverage, own_del
 from kvtrack_tools.qa.readings import AS_GOOD, AS_IT_IS, allowing, direction_check
 from kvtrack_tools.qa.views import along_the_beam
 from kvtrack_tools.reports.fraction_figures import tracked_s
-from kvtrack_tools.reports.timeline import Mask, Timeline
+from kvtrack_tools.reports.timeline import Mask, Timeline, show_markers
 from kvtrack_tools.reports.timelines import on_the_hosts_clock
 
 LEAST_OVERLAP_S = 30.0
@@ -125,7 +125,7 @@ class PlayedTrace:
         worst = np.flatnonzero(among)[[timeline.beyond_gate_mm(self.true_mm[among]).max(axis=1).argmax()]]
         row, error_mm = timeline.rows[worst], timeline.rows["position_mm"][worst] - self.true_mm[worst]
         told = f"At {row['at_s'][0]:.0f} s the beam was permitted with the phantom outside the gate"
-        if not timeline.is_frame[worst]:
+        if not show_markers(row):
             return f"{told}, which it had left between two images. This motion needs more frequent kV frames."
         if np.vdot(along_the_beam(row), error_mm) ** 2 > np.vdot(error_mm, error_mm) / 2:
             return f"{told}. It had moved along the kV beam, which only a turning gantry or MV frames can show."

@@ -54,6 +54,11 @@ def are_frames(rows: Rows) -> Mask:
     return np.isin(rows["source"], ("kv", "mv"))
 
 
+def show_markers(rows: Rows) -> Mask:
+    """A frame in which the leaves hide every marker tells no more than a moment between frames."""
+    return np.asarray(are_frames(rows) & (rows["markers_seen"] != 0))
+
+
 class Shift(NamedTuple):
     at_s: float
     shift_mm: Vector
