@@ -35,6 +35,7 @@ SENSOR_FAULTS = [kind for kind in get_args(FaultKind) if kind.startswith("breath
 KV_FAULTS = [kind for kind in get_args(FaultKind) if kind not in (*SENSOR_FAULTS, "panel-shifted")]
 """Only the other view can tell that a panel has shifted, so that is left to the MV panel."""
 MV_FAULTS = ["blank", "frozen", "resent", "resent-noisy", "panel-shifted", "frames-stopped", "frames-late"]
+_SHOW_THE_PAST = ("frozen", "resent", "resent-noisy", "burnt-in")
 
 _PROSTATE = {"body": "pelvis", "motion": "prostate"}
 _LIVER = {"body": "abdomen", "clips": 2, "motion": {"kind": "breathing", "inhale_mm": [1.0, -8.0, 3.0]}}
@@ -105,22 +106,26 @@ def every_technique(frames: int) -> Iterator[Figure]:
         yield from tally.figures(technique.name)
 
 
-def random_fault(
+def random_faults(
     random: np.random.Generator, choices: Sequence[dict[str, Any]], at_s: float, most_s: float
-) -> Injection:
+) -> list[Injection]:
+    """One fault. Behind one that shows the markers where they were, the target also jumps."""
     lasts_s = random.uniform(0.1, most_s)
     keys: dict[str, Any] = {"at_s": at_s, "duration_s": lasts_s, "marker": int(random.integers(1, 4))}
     keys |= {"offset_mm": random.uniform(-8, 8, 3).tolist()} | choices[int(random.integers(len(choices)))]
-    return Injection.model_validate(keys | ({"ramp_s": lasts_s} if keys["kind"] == "marker-creeping" else {}))
+    fault = Injection.model_validate(keys | ({"ramp_s": lasts_s} if keys["kind"] == "marker-creeping" else {}))
+    jump = Injection(kind="jump", at_s=at_s + lasts_s / 4, duration_s=0.75 * lasts_s, offset_mm=fault.offset_mm)
+    return [fault, jump] if fault.kind in _SHOW_THE_PAST and fault.panel == "kv" else [fault]
 
 
 def random_fraction(technique: Technique, seed: int) -> tuple[SimulatedSettings, Plan]:
     """A CBCT, a six-axis couch correction, and an arc whose gantry stops at every hold."""
     random = np.random.default_rng(seed)
-    patient = technique.patients[int(random.integers(len(technique.patients)))]
+    patient = technique.patients[seed // len(TECHNIQUES) % len(technique.patients)]
     setup_mm, setup_deg = random.uniform(-5, 5, 3), random.uniform(-2, 2, 3)
     choices = [*({"kind": kind} for kind in KV_FAULTS), *technique.more_faults]
     starts_s = CBCT_S + REVIEW_S + np.arange(FAULT_EVERY_S / 3, ARC_S, FAULT_EVERY_S)
+    starts_s += random.uniform(0, 3, len(starts_s))
     keys = {
         "seed": seed,
         "machine": "varian-truebeam",
@@ -134,7 +139,7 @@ def random_fraction(technique: Technique, seed: int) -> tuple[SimulatedSettings,
             {"start_deg": random.uniform(0, 360), "rate_hz": 5, "duration_s": CBCT_S, "pause_s": REVIEW_S},
             {"speed_deg_s": -3, "duration_s": ARC_S, "mv_on": True, "stops_on_hold": True} | technique.arc,
         ],
-        "faults": [random_fault(random, choices, at_s + random.uniform(0, 3), LONGEST_FAULT_S) for at_s in starts_s],
+        "faults": [fault for at_s in starts_s for fault in random_faults(random, choices, at_s, LONGEST_FAULT_S)],
     }
     gate = {"tolerance_mm": 3 if patient is _PROSTATE else 5, "margin_mm": MARGIN_MM, "resume": "automatic"}
     imaging = {"kv_interval_s": technique.arc.get("kv_interval_s")}

@@ -17,7 +17,7 @@ from kvtrack_tools.bench.fractions import (
     cause,
     every_technique,
     is_wrong_across,
-    random_fault,
+    random_faults,
     wrong_across_figure,
 )
 from kvtrack_tools.bench.process import memory_mb
@@ -51,7 +51,7 @@ async def _long_fraction(folder: Path, frames: int) -> list[Figure]:
                 warm_mb = min(warm_mb, memory_mb(os.getpid(), "VmRSS"))
             if k % FAULT_EVERY_FRAMES == FAULT_EVERY_FRAMES - 1:
                 choices = [{"kind": kind, "kv_angle_deg": angle_deg} for kind in _KINDS]
-                scene.faults = [random_fault(random, choices, time_s, LONGEST_FAULT_S)]
+                scene.faults = random_faults(random, choices, time_s, LONGEST_FAULT_S)
             if any(fault.kind == "frames-stopped" for fault in scene.faults_at(time_s)):
                 continue
             message = await service.show(scene.grab(time_s, angle_deg))
