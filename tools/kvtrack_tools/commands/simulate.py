@@ -76,6 +76,8 @@ def command(
     planned = load(Plan, plan) if plan else planned
     count = export.export_scan(out, settings, planned, lambda due: track(due, "Writing", console=Console(stderr=True)))
     words = ["kvtrack", "track", out / export.FRAMES, "--plan", out / export.PLAN, "--site", out / export.SITE]
+    if settings.breathing_signal:
+        words += ["--breathing", out / export.BREATHING]
     print(f"{out}: {count} simulated frames, with their truth in {export.TRUTH}. To track them:")
     print("  " + shlex.join(str(word) for word in [*words, "--out", out / "tracked"]))
 
