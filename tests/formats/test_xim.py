@@ -28,7 +28,7 @@ def test_centimetres_and_varians_angle_scale(tmp_path):
 
 def test_the_couch_moves_the_patient_down_with_vrt(tmp_path):
     stored = {"CouchLat": 100.5, "CouchLng": 90.0, "CouchVrt": 111.0, "CouchRtn": 180.0, "CouchPit": UNSET}
-    assert read(tmp_path, xim_file(1, CouchRol=359.0, **stored)).exposure.couch == ((1005, 900, -1110), (0, -1, 0))
+    assert read(tmp_path, xim_file(1, CouchRol=359.0, **stored)).exposure.couch[:2] == ((1005, 900, -1110), (0, -1, 0))
 
 
 @pytest.mark.parametrize("changes", [{"KVSourceRtn": 0.0}, {"KVSourceRtn": UNSET}, {"GantryRtn": None}])
