@@ -281,6 +281,7 @@ def test_an_excursion_along_the_beam_is_explained(tmp_path):
     assert marked(findings.failures[0]) == ["AP"]
     (words,) = advice(findings)
     assert words.startswith("The error lies along the kV beam")
+    assert "with the kV source near 90° or 270°" in words
 
 
 def test_a_platform_that_was_restarted_at_the_shift_gets_a_second_start(tmp_path):

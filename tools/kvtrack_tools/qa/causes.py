@@ -15,6 +15,7 @@ LEAST_FRAMES = 2
 FRAMES_FOR_FLEX = 30
 LEAST_FLEX_MM = 0.4
 LEAST_SCALE_ERROR = 0.1
+MOVES_ACROSS_MM = 0.3
 
 
 def along_axes(vector_mm: Floats) -> str:
@@ -63,12 +64,20 @@ def why_they_differ(rows: Rows, true_mm: Floats, criteria: Criteria, signs: Floa
             f"The error lies along the kV beam, where one view cannot see: it reached {depth_mm.max():.1f} mm at "
             f"{worst['at_s']:.0f} s, with the source at {worst['angle_deg'] % 360:.0f}°. Across the beam the positions "
             f"are right to {np.sqrt(seen_mm2):.1f} mm RMS, so this is the limit of kV alone, and no sign of a wrong "
-            "set-up. Repeat with the gantry starting 90° further on, or add MV frames."
+            f"set-up. {_a_better_view(true_mm)}, or add MV frames."
         )
     return (
         f"The images themselves are {np.sqrt(seen_mm2):.1f} mm RMS from the truth, with no one offset, scale or flex "
         "to explain it. Check that the phantom moved as stated, and that the markers are clear in every view."
     )
+
+
+def _a_better_view(true_mm: Floats) -> str:
+    _, spread_mm, directions = np.linalg.svd(true_mm[:, ::2] - true_mm[:, ::2].mean(axis=0), full_matrices=False)
+    if spread_mm[0] < MOVES_ACROSS_MM * np.sqrt(len(true_mm)):
+        return "Turn the gantry further while the phantom stands there"
+    across_deg = round(np.degrees(np.arctan2(*directions[0])) + 90, -1) % 180
+    return f"Repeat with the kV source near {across_deg:.0f}° or {across_deg + 180:.0f}° during the largest moves"
 
 
 def _with_the_angle(rows: Rows, difference_mm: Floats) -> Floats:

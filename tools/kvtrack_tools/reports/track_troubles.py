@@ -69,7 +69,10 @@ def faults(scan: TrackedScan) -> list[FaultSummary]:
     summaries, numbers = [], scan.frame_numbers.tolist()
     for fault in Fault(int(np.bitwise_or.reduce(scan.faults))):
         active = scan.faults & int(fault) != 0
-        episodes = [(numbers[start], numbers[stop - 1], scan.time_s[start]) for start, stop in runs(active)]
+        episodes = [  # one that begins between frames counts from the next, if it lasts that long
+            (min(numbers[start] + (not scan.is_frame[start]), numbers[stop - 1]), numbers[stop - 1], scan.time_s[start])
+            for start, stop in runs(active)
+        ]
         frames = int(np.sum(active & scan.is_frame))
         summaries.append(FaultSummary(fault_names(fault)[0], FAULT_TABLE[fault].meaning, frames, episodes))
     return summaries
