@@ -52,12 +52,12 @@ class KimRun(NamedTuple):
         return np.stack(project(x, y, z, views), axis=-1)
 
 
-def read_kim_run(folder: Path, vendor: Vendor) -> KimRun:
+def read_kim_run(folder: Path, vendor: Vendor, first_log_only: bool = False) -> KimRun:
     logs, notes = _logs(folder), list[str]()
     first = Table(logs[0], lambda cells: "timesec" in map(_key, cells), "header row with Frame No and Time (sec)")
     columns = _columns(first)
     parts = {}
-    for number, path in logs.items():
+    for number, path in list(logs.items())[: 1 if first_log_only else None]:
         if not number or any(line.strip() for line in read_lines(path)):
             table = Table(path, mostly_numbers, "row of numbers") if number else first
             if rows := _whole_rows(table, first.rows[0], notes):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import yaml
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from kvtrack.errors import InputError
@@ -59,7 +60,7 @@ def import_kim(
     plan = validate(Plan, {"patient_position": lying, "markers": markers}, centroid, under="the imported plan")
     answer = pd.DataFrame({"time_s": run.time_s, "kv_angle_deg": run.kv_angle_deg})
     answer[[f"{axis}_mm" for axis in AXES]] = (run.markers_mm - plan.positions_mm).mean(axis=1)
-    return ImportedRun(sightings_table(run), plan, answer, [*run.notes, *notes])
+    return ImportedRun(pd.DataFrame(sightings_columns(run)), plan, answer, [*run.notes, *notes])
 
 
 def vendor_of(machine: str) -> Vendor:
@@ -69,13 +70,14 @@ def vendor_of(machine: str) -> Vendor:
     raise InputError("machine", f"expected one of {', '.join(VENDORS)}")
 
 
-def sightings_table(run: KimRun) -> pd.DataFrame:
-    columns = {"time_s": run.time_s, "kv_angle_deg": run.kv_angle_deg, "sad_mm": SAD_MM, "sdd_mm": run.sdd_mm}
+def sightings_columns(run: KimRun) -> dict[str, ArrayLike]:
+    columns: dict[str, ArrayLike] = {"time_s": run.time_s, "kv_angle_deg": run.kv_angle_deg}
+    columns |= {"sad_mm": np.full_like(run.time_s, SAD_MM), "sdd_mm": np.full_like(run.time_s, run.sdd_mm)}
     for k, ((u, v), scores) in enumerate(zip(run.uv_mm.transpose(1, 2, 0), run.scores.T, strict=True), 1):
         columns |= {f"u{k}_mm": u, f"v{k}_mm": v, f"score{k}": scores}
     if run.couch_mm is not None:
         columns |= {f"couch_{axis}_mm": mm for axis, mm in zip(AXES, run.couch_mm.T, strict=True)}
-    return pd.DataFrame(columns | {"acquisition": run.shifts})
+    return columns | {"acquisition": run.shifts}
 
 
 def _in_the_logs_order(seeds_mm: Floats, run: KimRun, centroid: Path) -> tuple[Floats, list[str]]:

@@ -1,0 +1,34 @@
+from kvtrack.errors import InputError as InputError
+from kvtrack.frame import Breathing as Breathing
+from kvtrack.frame import Exposure as Exposure
+from kvtrack.frame import Frame as Frame
+from kvtrack.frame import LostFrame as LostFrame
+from kvtrack.frame import Sightings as Sightings
+from kvtrack.frame import Tick as Tick
+from kvtrack.geometry import View as View
+from kvtrack.motion.methods import DepthMethod as DepthMethod
+from kvtrack.motion.ray import Ray as Ray
+from kvtrack.motion.ray import point_on as point_on
+from kvtrack.pipeline import Pipeline as Pipeline
+from kvtrack.plan import Plan as Plan
+from kvtrack.safety.result import Hold as Hold
+from kvtrack.safety.result import Result as Result
+from kvtrack.safety.result import State as State
+from kvtrack_tools.analysis.kim_import import import_kim as import_kim
+from kvtrack_tools.cohort.tables import cohort as cohort
+from kvtrack_tools.interface.frames import frames_from as frames_from
+from kvtrack_tools.interface.frames import open_scan as open_scan
+from kvtrack_tools.interface.plots import plot as plot
+from kvtrack_tools.interface.plots import plot_frame as plot_frame
+from kvtrack_tools.interface.simulation import simulate as simulate
+from kvtrack_tools.interface.studies import study as study
+from kvtrack_tools.interface.tables import measurements as measurements
+from kvtrack_tools.interface.tables import positions_table as positions_table
+from kvtrack_tools.interface.tracking import infer as infer
+from kvtrack_tools.interface.tracking import read_plan as read_plan
+from kvtrack_tools.interface.tracking import read_record as read_record
+from kvtrack_tools.interface.tracking import replay as replay
+from kvtrack_tools.interface.tracking import start_pipeline as start_pipeline
+from kvtrack_tools.interface.tracking import track as track
+
+__version__: str
