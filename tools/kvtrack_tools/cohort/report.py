@@ -36,7 +36,7 @@ def write_cohort(folder: Path, cohort: Cohort, skip_s: float) -> None:
 def summary(cohort: Cohort) -> str:
     """For the terminal."""
     left_out = f"; {cohort.untracked} more had nothing tracked" if cohort.untracked else ""
-    lines = [f"{len(cohort.fractions)} fractions of {len(cohort.patients)} patients{left_out}."]
+    lines = [f"Patients: {len(cohort.patients)}. Fractions: {len(cohort.fractions)}{left_out}."]
     if len(cohort.patients) < 2:
         return f"{lines[0]} A margin needs at least two patients."
     lines.append("Margin, mm".ljust(16) + "".join(f"{axis.upper():>6}" for axis in AXES))
