@@ -42,6 +42,9 @@ class Blend(KernelState):
     weight: Annotated[Floats, MEMBERS]
     shifted: float
     """The probability of that mode."""
+    caution: float
+    doubt: Annotated[Floats, LANES]
+    """The weights for the covariance."""
     scale: Annotated[Floats, LANES]
     """The learned size of the residual."""
     least_scale: float
@@ -83,7 +86,7 @@ def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
     bank.means[2 * CREEP + 1] = p.creep_ap_gain * ap_per_si
     state.log_prior[:], state.evidence[:] = math.log(p.drifting_odds) * drifting[:MEMBERS], 0.0
     state.scale[:], state.least_scale = 1.0, _SCALE_RANGE[0]
-    state.surprise, state.shifted, state.views = 1.0, 0.0, 0.0
+    state.surprise, state.shifted, state.views, state.caution = 1.0, 0.0, 0.0, p.caution
     weigh(state)
 
 
@@ -167,13 +170,19 @@ def interact(state: Blend, settling: float, shifting: float, shift_mm2: Vector) 
 
 
 @kernel
+def credit_modes(state: Blend, share: float) -> None:
+    lead = 0.0
+    for m in range(MEMBERS):
+        lead += state.weight[m] * (state.bank.log_likelihood[MEMBERS + m] - state.bank.log_likelihood[m])
+    odds = state.shifted / (1 - state.shifted) * math.exp(min(share * lead, 20.0))
+    state.shifted = min(odds / (1 + odds), 1 - 1e-9)
+
+
+@kernel
 def credit(state: Blend, parameters: MotionParameters, share: float, step_s: float) -> None:
     """Judges the members, the modes and the residual's size by the last innovation, which counts for `share`."""
-    bank, lead, misfit = state.bank, 0.0, 0.0
-    for m in range(MEMBERS):
-        lead += state.weight[m] * (bank.log_likelihood[MEMBERS + m] - bank.log_likelihood[m])
-    odds = state.shifted / (1 - state.shifted) * math.exp(min(parameters.shift_evidence * share * lead, 20.0))
-    state.shifted = shifted = min(odds / (1 + odds), 1 - 1e-9)
+    credit_modes(state, parameters.shift_evidence * share)
+    bank, shifted, misfit = state.bank, state.shifted, 0.0
     faded = -math.expm1(-share * parameters.independent_s / parameters.memory_s)
     for m in range(MEMBERS):
         gained = share * ((1 - shifted) * bank.log_likelihood[m] + shifted * bank.log_likelihood[MEMBERS + m])
@@ -190,10 +199,12 @@ def credit(state: Blend, parameters: MotionParameters, share: float, step_s: flo
 
 @kernel
 def weigh(state: Blend) -> None:
+    feared = state.caution * state.shifted / (1 + (state.caution - 1) * state.shifted)
     for m in range(MEMBERS):
         state.weight[m] = state.log_prior[m] + state.evidence[m]
     filter_bank.normalise(state.weight)
     for m in range(MEMBERS):
         state.bank.weight[m] = (1 - state.shifted) * state.weight[m]
         state.bank.weight[MEMBERS + m] = state.shifted * state.weight[m]
-    filter_bank.collapse(state.bank)
+        state.doubt[m], state.doubt[MEMBERS + m] = (1 - feared) * state.weight[m], feared * state.weight[m]
+    filter_bank.collapse(state.bank, state.doubt)

@@ -6,13 +6,12 @@ wrong in any way, so the baseline is doubted by its size, and must be resolved a
 
 import numpy as np
 
-from kvtrack.geometry import Floats, to_room_axes
-from kvtrack.motion.ray import Ray, point_on
+from kvtrack.geometry import Floats
 
-ALLOWANCE_MM = 0.7
+ALLOWANCE_MM = 0.6
 """A standard deviation, for the couch's own error and the patient's settling."""
-MISFIT_LIMIT = 10.0
-"""χ² with two degrees of freedom."""
+MISFIT_LIMIT = 8.0
+"""Of χ²."""
 AGREEING_FRAMES = 2
 
 
@@ -32,14 +31,11 @@ class CouchCheck:
         self.typed_mm += typed * float(np.hypot(shift_mm[0], shift_mm[2]))
         self.announced, self._frames = None, 0
 
-    def refutes(self, ray: Ray) -> bool:
-        """Takes a frame. True for the one that first shows a mismatch."""
+    def refutes(self, position_mm: Floats, covariance_mm2: Floats) -> bool:
+        """Takes the belief after a frame. True for the one that first shows a mismatch."""
         assert self.announced is not None
-        position_mm, covariance_mm2 = self.announced
-        x, z = to_room_axes(1.0, 0.0, ray.seen_from)
-        seen = np.array([[x, 0.0, z], [0.0, 1.0, 0.0]])
-        miss_mm = seen @ (point_on(ray, ray.depth_mm) - position_mm)
-        variance = seen @ covariance_mm2 @ seen.T + (ray.variance_mm2 + ALLOWANCE_MM**2) * np.eye(2)
+        miss_mm = position_mm - self.announced[0]
+        variance = self.announced[1] + covariance_mm2 + ALLOWANCE_MM**2 * np.eye(3)
         self._frames += 1
         self._misfit += (miss_mm @ np.linalg.solve(variance, miss_mm) - self._misfit) / min(self._frames, 2)
         refuted = self._misfit > MISFIT_LIMIT and not self.mismatch

@@ -128,7 +128,7 @@ class MotionEstimator:
         if not portal:
             self._confirmed = sightings.confirmed
             self._follow_method(exposure._replace(time_s=time_s) if self._method else exposure)
-        self._judge_trust(exposure)
+        self._judge_trust()
         belief = self._conclude(time_s)
         if not portal:
             belief.coast95_mm = self._sparse.see(time_s)
@@ -141,10 +141,10 @@ class MotionEstimator:
         if self._predictor and self._state.jumps.jump_mm:
             self._predictor.break_off()
 
-    def _judge_trust(self, exposure: Exposure) -> None:
+    def _judge_trust(self) -> None:
         """The baseline is resolved, the layout verified and a couch move confirmed by evidence, and stay so."""
         check = self._couch_check
-        if check and check.refutes(self.ray(exposure)):
+        if check and check.refutes(self._state.target.position_mm, self._covariance):
             self._doubt_baseline(check.size_mm)
         elif not self._resolved:
             self._resolved = bool(self._state.target.baseline_mm2 < RESOLVED_MM**2)

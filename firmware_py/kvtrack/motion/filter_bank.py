@@ -160,8 +160,8 @@ def normalise(weight: Floats) -> None:
 
 
 @kernel
-def collapse(bank: Bank) -> None:
-    """The mixture's mean and covariance, in which the filters' disagreement counts as doubt. Leaves a step of zero."""
+def collapse(bank: Bank, doubt: Floats) -> None:
+    """The mixture's mean, and covariance, in which the filters' disagreement is weighted by `doubt`. Leaves a step of zero."""
     for i in range(len(bank.kept)):
         mean = own = both = 0.0
         for lane in range(LANES):
@@ -174,7 +174,8 @@ def collapse(bank: Bank) -> None:
         for j in range(i + 1):
             total = 0.0
             for lane in range(LANES):
-                total += bank.weight[lane] * (bank.covariance[i, j, lane] + bank.spread[i, lane] * bank.spread[j, lane])
+                total += bank.weight[lane] * bank.covariance[i, j, lane]
+                total += doubt[lane] * bank.spread[i, lane] * bank.spread[j, lane]
             bank.mixture_covariance[i, j] = bank.mixture_covariance[j, i] = total
         bank.kept[i] = 1.0
 

@@ -63,15 +63,17 @@ class MotionParameters(KernelState):
     """Errors in the markers' spacing last about this long."""
 
     # A sudden shift of the baseline.
-    steps_per_s: float = 0.0001
+    step_at_pause: float = 0.1
+    si_lasting_step: float = 0.5
+    step_odds: float = 1e-05
     """Of those that show in the frames."""
-    hidden_shifts_per_s: float = 1e-05
+    hidden_shifts_per_s: float = 0.00015
     """Of those that lie wholly along the beam."""
     shift_at_pause: float = 0.04
     """The probability of one while nobody was watching, and someone could have moved the couch."""
     shift_evidence: float = 0.5
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
-    shift_mm2: float = 8.0
+    shift_mm2: float = 12.0
     """A shift's variance along the beam, where it is not seen."""
     across_step_mm: float = 5.0
     """A sudden step of this size across the beam has even odds of having come with a shift along it."""
@@ -79,24 +81,34 @@ class MotionParameters(KernelState):
     """The same for a step along SI, which is more often an uneven breath."""
     lasting_step: float = 0.3
     """The share of a sudden step's square that goes to the baseline."""
+    caution: float = 100.0
+    """The covariance allows for a shift being this much likelier than the estimate does."""
+    bias_s: float = 10.0
+    bias_shifts: float = 6.0
+    bias_depth: float = 40.0
     settling_s: float = 600.0
     """After about this long, a shift has become the baseline."""
-    variance_factor: float = 1.0
+    variance_factor: float = 0.9
     """Calibrates the reported covariance against measured errors."""
 
     # SI between frames.
-    si_quick_s: float = 0.12
+    si_quick_s: float = 3.6
+    si_guided_smooth: float = 0.2
+    si_guided_mm2: float = 0.01
+    si_free_mm2: float = 320.0
+    si_free_rough: float = 0.00075
+    si_rough_s: float = 0.3
     si_slow_s: float = 260.0
     si_slow_mm2: float = 0.015
     """The least of four sizes of slow residual."""
     si_memory_s: float = 80.0
     si_independent_s: float = 2.4
-    signal_band_mm2: float = 0.98
+    signal_band_mm2: float = 0.5
     """The variance of the gains on the standardised breathing signal less its running means."""
     signal_square_mm2: float = 0.3
     """And on its square."""
-    signal_varying_mm2: float = 0.15
-    signal_varying_s: float = 3.8
+    signal_varying_mm2: float = 0.075
+    signal_varying_s: float = 1.2
     si_variance_factor: float = 1.5
 
 

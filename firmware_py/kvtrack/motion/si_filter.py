@@ -18,8 +18,7 @@ from kvtrack.motion import filter_bank
 from kvtrack.motion.filter_bank import LANES, Bank
 from kvtrack.motion.parameters import MotionParameters
 
-OFFSET, SLOW, QUICK, OPPOSED, GAIN, VARYING_GAIN, QUICK_BAND, SLOW_BAND, SQUARE = range(9)
-QUICK_MM = (0.1, 0.45, 1.7, 6.0)
+OFFSET, SLOW, QUICK, OPPOSED, HEART, GAIN, VARYING_GAIN, QUICK_BAND, SLOW_BAND, SQUARE, LOOP = range(11)
 SLOW_FACTORS = (1.0, 6.0, 36.0, 216.0)
 FREE = LANES // 2
 """The lanes before this one ignore the signal."""
@@ -28,7 +27,7 @@ TAIL_DEGREES = 6.0
 
 
 class SiBank(Bank):
-    states = SQUARE + 1
+    states = LOOP + 1
 
 
 class SiFilter(KernelState):
@@ -42,17 +41,22 @@ def start(state: SiFilter, parameters: MotionParameters) -> None:
     bank, lanes = state.bank, np.arange(LANES)
     first_s, second_s = parameters.si_quick_s, parameters.si_quick_s / 2
     both_s = first_s * second_s / (first_s + second_s)
-    noise = np.square(QUICK_MM)[lanes % 4] / (first_s / 2 + second_s / 2 - 2 * both_s)
+    guided = lanes >= FREE
+    quick_mm2 = np.where(guided, parameters.si_guided_mm2 * 3.0 ** (lanes % 4), np.geomspace(0.01, parameters.si_free_mm2, 4)[lanes % 4])
+    smooth_mm2 = quick_mm2 * np.where(guided, parameters.si_guided_smooth, 1.0)
+    noise = smooth_mm2 / (first_s / 2 + second_s / 2 - 2 * both_s)
     bank.lifetime_s[:] = math.inf
     bank.lifetime_s[[SLOW, QUICK, OPPOSED]] = parameters.si_slow_s, first_s, second_s
     bank.lifetime_s[VARYING_GAIN] = parameters.signal_varying_s
     variance = bank.stationary[:, 0]
     variance[OFFSET], variance[SLOW] = UNKNOWN_MM**2, parameters.si_slow_mm2 * np.take(SLOW_FACTORS, lanes // 4 % 4)
     variance[QUICK], variance[OPPOSED] = noise * first_s / 2, noise * second_s / 2
+    variance[HEART] = quick_mm2 * np.where(guided, 1.0, parameters.si_free_rough)
+    bank.lifetime_s[HEART] = parameters.si_rough_s
     bank.stationary[OPPOSED, 1] = -noise * both_s
     variance[GAIN, FREE:], variance[VARYING_GAIN, FREE:] = GAIN_MM**2, parameters.signal_varying_mm2
     variance[QUICK_BAND:SQUARE, FREE:] = parameters.signal_band_mm2
-    variance[SQUARE, FREE:] = parameters.signal_square_mm2
+    variance[SQUARE:, FREE:] = parameters.signal_square_mm2
     filter_bank.start(bank)
     weigh(state, False)
 
@@ -63,7 +67,7 @@ def weigh(state: SiFilter, guided: bool) -> None:
     for lane in range(LANES):
         bank.weight[lane] = state.evidence[lane] if guided or lane < FREE else -math.inf
     filter_bank.normalise(bank.weight)
-    filter_bank.collapse(bank)
+    filter_bank.collapse(bank, bank.weight)
 
 
 @kernel
@@ -73,10 +77,11 @@ def forecast(state: SiFilter, step_s: float, guided: bool, signal: Vector) -> tu
         weigh(state, guided)
     bank, row = state.bank, state.bank.row
     filter_bank.set_step(bank, step_s)
-    row[OFFSET] = row[SLOW] = row[QUICK] = row[OPPOSED] = 1.0
+    row[OFFSET] = row[SLOW] = row[QUICK] = row[OPPOSED] = row[HEART] = 1.0
     row[GAIN] = row[VARYING_GAIN] = signal[0]
     row[QUICK_BAND], row[SLOW_BAND] = signal[0] - signal[1], signal[0] - signal[2]
     row[SQUARE] = math.hypot(2.0, signal[0]) * 4 - 8  # a square that stays tame in a deep breath
+    row[LOOP] = math.tanh(signal[0]) * row[QUICK_BAND]
     return filter_bank.expect(bank, row), filter_bank.covary(bank, row, row)
 
 

@@ -40,6 +40,7 @@ class Target(KernelState):
     si_surprise: float
     usual_si_surprise: float
 
+    bias_mm: Annotated[Floats, 2]
     baseline_mm2: float
     swing_mm2: float
     """After the last frame: the variance of all but the residual in the least known direction, and the residual's."""
@@ -90,7 +91,7 @@ def observe(state: Target, ray: Ray, wrong: float) -> None:
     noise_mm2, si_mm = ray.variance_mm2 + overtaken_mm**2 / 4, ray.si_mm + overtaken_mm
     sight = across[0] - ray.across_slope * along[0], across[1] - ray.across_slope * along[1]
     clutter = wrong / WRONG_WITHIN_MM
-    prior = -math.expm1(-parameters.steps_per_s * step_s)
+    prior = parameters.step_odds + parameters.step_at_pause * _hidden_shift(parameters, step_s)
 
     si_miss_mm, si_step, si_mm = _observe_si(state, time_s, step_s, si_mm, noise_mm2, prior)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
@@ -103,6 +104,11 @@ def observe(state: Target, ray: Ray, wrong: float) -> None:
     with_si = si_step / (1 + (parameters.si_step_mm / si_miss_mm) ** 4)
     with_across = across_step / (1 + (parameters.across_step_mm / miss_mm) ** 4)
     shifting = 1 - (1 - _hidden_shift(parameters, step_s)) * (1 - with_si) * (1 - with_across) * (1 - spacing_step)
+    for axis in range(2):
+        pull_mm = (1 - across_step) * believed * miss_mm * across[axis]
+        state.bias_mm[axis] -= math.expm1(-min(step_s, 0.3) / parameters.bias_s) * (pull_mm - state.bias_mm[axis])
+    bias_mm2 = state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2
+    shifting += parameters.bias_shifts * bias_mm2**2 * min(step_s, 0.3)
     unseen_mm2 = shifting * parameters.shift_mm2 + spacing_step * spacing_miss_mm**2
     shift_mm2 = _turned(0.0, unseen_mm2, across)
     blend.widen(state.blend, _turned(parameters.lasting_step * across_step * miss_mm**2, 0.0, across))
@@ -117,6 +123,7 @@ def observe(state: Target, ray: Ray, wrong: float) -> None:
     if spacing_mm2 < USEFUL_SPACING_MM2:
         blend.write_row(bank.row, state.regressors.values, along)
         filter_bank.observe(bank, ray.spacing_depth_mm, spacing_mm2, parameters.tail_degrees, 0.0)
+        blend.credit_modes(state.blend, 1.0)
     blend.weigh(state.blend)
     state.frames, state.frame_s, state.angle_deg = state.frames + 1, time_s, ray.seen_from.angle_deg
 
@@ -128,7 +135,7 @@ def observe(state: Target, ray: Ray, wrong: float) -> None:
     _publish(
         state,
         (horizontal_mm[0] + left_mm * across[0], horizontal_mm[1] + left_mm * across[1]),
-        _turned(across_mm2, parameters.variance_factor * _along(horizontal_mm2, along), across),
+        _turned(across_mm2, parameters.variance_factor * _along(horizontal_mm2, along) + parameters.bias_depth * bias_mm2, across),
         si_mm + ray.si_slope * (depth_mm - ray.depth_mm),
         noise_mm2,
     )
@@ -144,7 +151,7 @@ def _observe_si(
     miss_mm, miss_mm2 = si_mm - expected_mm, expected_mm2 + noise_mm2
     sudden, _ = _sudden(miss_mm, miss_mm2, prior, 0.0)
     slip_mm2, bends_mm = _slip_mm2(state), _bends_mm(state, time_s, step_s)
-    si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, sudden * miss_mm**2 + slip_mm2)
+    si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, parameters.si_lasting_step * sudden * miss_mm**2 + slip_mm2)
     si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
 
     surprise = min(miss_mm**2 / miss_mm2, _STEP_TAIL_DEGREES**2)
