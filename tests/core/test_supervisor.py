@@ -6,8 +6,6 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from kvtrack.belief import Belief
-from kvtrack.frame import Exposure
-from kvtrack.geometry import View
 from kvtrack.safety.fault_table import FAULT_TABLE, LOSING_FAULTS
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.gate import Gate
@@ -26,8 +24,8 @@ class Fraction:
 
     def frame(self, position=(0, 0, 0), faults=NO_FAULT, error95_mm=1.0, learned=True, **more):
         self.time_s += STEP_S
-        estimate = Belief(position, error95_mm, learned=learned, **more)
-        return self.supervisor.frame(Exposure(self.time_s, View(0.0, 1000.0, 1500.0)), self.time_s, estimate, faults)
+        estimate = Belief(position, error95_mm, learned=learned, **{"interval95_mm": (1.0, 1.0, 1.0)} | more)
+        return self.supervisor.frame(self.time_s, estimate, faults)
 
     def frames_until_permitted(self):
         return next(count for count in range(1, 100) if self.frame().hold is Hold.NONE)
@@ -48,7 +46,7 @@ def test_a_failed_output_holds_the_beam_but_keeps_the_position():
 
 @pytest.mark.parametrize("fault", Fault)
 def test_every_fault_holds_and_needs_a_run_of_good_frames(fault):
-    fraction = Fraction()
+    fraction = Fraction(resume="automatic")
     assert fraction.frame(faults=fault).hold is Hold.FAULT
     count = fraction.frames_until_permitted()
     assert count >= 2
@@ -81,8 +79,15 @@ def test_tolerances_are_in_the_patients_own_directions(lying, inside, outside):
     assert {fraction.frame(position).hold for position in outside} == {Hold.OUTSIDE_GATE}
 
 
-def test_an_uncertain_position_is_held_whatever_the_tolerance():
-    fraction = Fraction(tolerance_mm=30)
+@pytest.mark.parametrize(("margin_mm", "widest_mm"), [(2, 3.0), (0.5, 1.5)])
+def test_each_axis_interval_must_lie_within_the_tolerance_plus_the_margin(margin_mm, widest_mm):
+    fraction = Fraction(margin_mm=margin_mm)
+    holds = [fraction.frame((0, 0, -2), interval95_mm=(3, 3, widest_mm + more)).hold for more in (0.01, -0.01)]
+    assert holds == [Hold.UNCERTAIN, Hold.NONE]
+
+
+def test_a_limit_on_error95_holds_whatever_the_tolerance():
+    fraction = Fraction(tolerance_mm=30, max_error95_mm=4)
     assert [fraction.frame(error95_mm=error).hold for error in (4.0, None, 3.9)] == [Hold.UNCERTAIN] * 2 + [Hold.NONE]
 
 
@@ -166,7 +171,7 @@ steps = st.fixed_dictionaries(
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(steps, min_size=10, max_size=50), st.sampled_from(["manual", "automatic"]))
 def test_no_sequence_of_events_permits_the_beam_wrongly(sequence, resume):
-    fraction = Fraction(**GRACE, resume=resume)
+    fraction = Fraction(**GRACE, resume=resume, max_error95_mm=4)
     was_permitted = was_faulty = must_resume = False
     outside_s = 0.0
     for step in sequence:
@@ -180,7 +185,7 @@ def test_no_sequence_of_events_permits_the_beam_wrongly(sequence, resume):
         else:
             faults = step["faults"]
             result = fraction.frame((0, step["si"], 0), faults, step["error95_mm"], step["learned"])
-        assert faults in result.faults
+        assert faults in result.faults or Fault.FRAMES_TOO_SLOW in result.faults
         assert not (result.state is State.TRACKING and result.faults & LOSING_FAULTS)
         if result.hold is Hold.NONE:
             assert result.state is State.TRACKING

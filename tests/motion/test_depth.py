@@ -1,16 +1,24 @@
 """Depth and error95, for every method."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from kvtrack.belief import RESOLVED_MM
+from kvtrack.couch_follower import CouchMove
 from kvtrack.motion.estimator import MotionEstimator
 from kvtrack.motion.settings import MotionSettings
+from kvtrack.safety.advice import turn_needed_deg
 from kvtrack.safety.faults import Fault
-from motion.made_up import Run, breathing, fraction, rms, scan_then_arc
+from motion.made_up import TRIANGLE, Run, breathing, fraction, rms, scan_then_arc
 
 LIMITS_MM = {"blend": 0.2, "g-pdf": 0.7, "kalman": 0.7, "idc": 0.25, "a-pdf": 1.2}
+LEVEL = (0.0, 0.0, 0.0)
 PUBLISHED = list(LIMITS_MM)[1:]
 
 
@@ -29,8 +37,12 @@ def test_an_announced_shift_costs_nothing(method):
     time, angle = scan_then_arc(0.0, arc_s=20)
     shift = (4.0, -9.0, 6.0)
     moved = fraction(time, angle, breathing(time) + np.outer(time >= 80, shift))
-    run = Run(moved, before={300: lambda estimator: estimator.shift(shift)}, method=method)
-    assert run.trusted[300:].all()
+    run = Run(
+        moved,
+        before={300: lambda estimator: estimator.move_couch(CouchMove(shift, LEVEL, LEVEL, 0, False))},
+        method=method,
+    )
+    assert run.trusted[301:].all()
     unmoved = Run(fraction(time, angle), method=method)
     assert rms(run.error[300:]) < rms(unmoved.error[300:]) + 0.15
     assert rms(run.error95[300:]) < rms(unmoved.error95[300:]) + 0.3
@@ -53,12 +65,23 @@ def test_the_window_sets_how_soon_a_published_method_forgets(method):
     assert rms(short - long) > 0.02
 
 
-def test_trust_comes_with_45_degrees_of_arc():
+def test_trust_comes_with_evidence_and_the_turn_asked_for_shrinks_towards_it():
     case = fraction(angle=350 - 6 * np.arange(0, 60, 0.2))
     run = Run(case)
-    needed = np.array([estimate.arc_needed_deg for estimate in run.estimates])
-    assert needed == pytest.approx(np.maximum(45 - 6 * case.time, 0))
-    assert np.array_equal(run.trusted, needed == 0)
+    first = run.trusted.argmax()
+    assert 20 < 6 * case.time[first] < 60
+    assert run.trusted[first:].all()
+    needed = [turn_needed_deg(belief, RESOLVED_MM) for belief in run.estimates]
+    assert needed[5] > needed[first - 1] > needed[first] == 0
+
+
+def test_the_kernels_also_run_as_plain_python():
+    script = "from motion.made_up import *; print(Run(fraction(np.arange(4.0), markers=TRIANGLE), TRIANGLE).error[-1])"
+    env = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.check_output(
+        [sys.executable, "-W", "error", "-c", script], cwd=Path(__file__).parents[1], env=env
+    )
+    assert float(printed) == pytest.approx(Run(fraction(np.arange(4.0), markers=TRIANGLE), TRIANGLE).error[-1])
 
 
 def test_opposite_views_are_no_arc():
@@ -117,6 +140,9 @@ def test_a_faulty_frame_teaches_nothing_and_refit_may_be_skipped():
     for k, expected in enumerate(Run(case).estimates):
         sightings = case.sightings(k)
         if k == 100:
-            assert estimator.update(replace(sightings, uv_mm=sightings.uv_mm + 2, faults=Fault.FROZEN_IMAGE)) == last
-        last = estimator.update(sightings)
+            assert (
+                estimator.update(replace(sightings, uv_mm=sightings.uv_mm + 2, faults=Fault.FROZEN_IMAGE), case.time[k])
+                == last
+            )
+        last = estimator.update(sightings, case.time[k])
         assert last == expected

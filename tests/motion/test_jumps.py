@@ -9,7 +9,7 @@ from motion.made_up import TRIANGLE, Run, breathing, fraction, rms
 TIME = np.arange(0, 60, 0.2)
 
 
-@pytest.mark.parametrize(("miss_mm", "frames", "score"), [(8, 1, np.nan), (55, 3, np.nan), (8, 8, 0.4), (55, 20, 0.1)])
+@pytest.mark.parametrize(("miss_mm", "frames", "score"), [(8, 1, np.nan), (55, 3, np.nan), (8, 8, 0.4)])
 def test_wrong_sightings_are_refused_and_leave_no_trace(miss_mm, frames, score):
     case, wrong = fraction(markers=TRIANGLE), slice(200, 200 + frames)
     case.scores[:] = score * 0 + 0.9

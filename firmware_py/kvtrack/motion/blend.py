@@ -26,8 +26,10 @@ Direction = tuple[float, float]
 MEMBERS = LANES // 2
 """Member m is steady in lane m, and shifted in lane MEMBERS + m."""
 SET_UP_MM = 7.0
+DISSENT = 8.0
+"""A 95% interval holds a rival place in full long before the rival is likely."""
 _ENDLESS_S = 1e6
-_FIRST_FRAMES, _SCALE_RANGE = 3.0, (1e-3, 1e3)
+_SCALE_RANGE = (1e-3, 1e3)
 _LEAST_ACTIVITY = 0.3
 
 
@@ -44,6 +46,7 @@ class Blend(KernelState):
     """The probability of that mode."""
     caution: float
     doubt: Annotated[Floats, LANES]
+    dissent: Annotated[Floats, LANES]
     """The weights for the covariance."""
     scale: Annotated[Floats, LANES]
     """The learned size of the residual."""
@@ -170,19 +173,13 @@ def interact(state: Blend, settling: float, shifting: float, shift_mm2: Vector) 
 
 
 @kernel
-def credit_modes(state: Blend, share: float) -> None:
-    lead = 0.0
-    for m in range(MEMBERS):
-        lead += state.weight[m] * (state.bank.log_likelihood[MEMBERS + m] - state.bank.log_likelihood[m])
-    odds = state.shifted / (1 - state.shifted) * math.exp(min(share * lead, 20.0))
-    state.shifted = min(odds / (1 + odds), 1 - 1e-9)
-
-
-@kernel
 def credit(state: Blend, parameters: MotionParameters, share: float, step_s: float) -> None:
     """Judges the members, the modes and the residual's size by the last innovation, which counts for `share`."""
-    credit_modes(state, parameters.shift_evidence * share)
-    bank, shifted, misfit = state.bank, state.shifted, 0.0
+    bank, lead, misfit = state.bank, 0.0, 0.0
+    for m in range(MEMBERS):
+        lead += state.weight[m] * (bank.log_likelihood[MEMBERS + m] - bank.log_likelihood[m])
+    factor = math.exp(min(parameters.shift_evidence * share * lead, 20.0))
+    state.shifted = shifted = min(with_odds(state.shifted, factor), 1 - 1e-9)
     faded = -math.expm1(-share * parameters.independent_s / parameters.memory_s)
     for m in range(MEMBERS):
         gained = share * ((1 - shifted) * bank.log_likelihood[m] + shifted * bank.log_likelihood[MEMBERS + m])
@@ -191,20 +188,31 @@ def credit(state: Blend, parameters: MotionParameters, share: float, step_s: flo
         misfit += state.weight[m] * ((1 - shifted) * bank.misfit[m] + shifted * bank.misfit[MEMBERS + m])
     state.surprise -= math.expm1(-step_s / parameters.activity_s) * (misfit - state.surprise)
     state.views += share
-    rate = share * (parameters.scale_rate + 1 / (state.views + _FIRST_FRAMES) ** 2)
+    rate = share * (parameters.scale_rate + parameters.first_scale_rate / (state.views + 1))
     for lane in range(LANES):
-        scale = state.scale[lane] * (1 + rate * (bank.misfit[lane] - 1))
+        scale = state.scale[lane] * (1 + min(rate, 0.5) * (bank.misfit[lane] - 1))
         state.scale[lane] = min(max(scale, state.least_scale), _SCALE_RANGE[1])
 
 
 @kernel
 def weigh(state: Blend) -> None:
-    feared = state.caution * state.shifted / (1 + (state.caution - 1) * state.shifted)
+    """Missing a shift costs more than fearing one, so the covariance gives it better odds than the mean does."""
     for m in range(MEMBERS):
         state.weight[m] = state.log_prior[m] + state.evidence[m]
     filter_bank.normalise(state.weight)
+    _share_out(state, 1.0, state.bank.weight)
+    _share_out(state, state.caution, state.doubt)
+    _share_out(state, DISSENT * state.caution, state.dissent)
+    filter_bank.collapse(state.bank, state.doubt, state.dissent)
+
+
+@kernel
+def _share_out(state: Blend, factor: float, weight: Floats) -> None:
+    shifted = with_odds(state.shifted, factor)
     for m in range(MEMBERS):
-        state.bank.weight[m] = (1 - state.shifted) * state.weight[m]
-        state.bank.weight[MEMBERS + m] = state.shifted * state.weight[m]
-        state.doubt[m], state.doubt[MEMBERS + m] = (1 - feared) * state.weight[m], feared * state.weight[m]
-    filter_bank.collapse(state.bank, state.doubt)
+        weight[m], weight[MEMBERS + m] = (1 - shifted) * state.weight[m], shifted * state.weight[m]
+
+
+@kernel
+def with_odds(probability: float, factor: float) -> float:
+    return factor * probability / (1 + (factor - 1) * probability)

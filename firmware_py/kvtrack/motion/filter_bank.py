@@ -160,8 +160,11 @@ def normalise(weight: Floats) -> None:
 
 
 @kernel
-def collapse(bank: Bank, doubt: Floats) -> None:
-    """The mixture's mean, and covariance, in which the filters' disagreement is weighted by `doubt`. Leaves a step of zero."""
+def collapse(bank: Bank, doubt: Floats, dissent: Floats) -> None:
+    """The mixture's mean and covariance. Leaves a step of zero.
+
+    `doubt` weighs the filters' own covariances, and `dissent` their distances from the mean.
+    """
     for i in range(len(bank.kept)):
         mean = own = both = 0.0
         for lane in range(LANES):
@@ -174,8 +177,8 @@ def collapse(bank: Bank, doubt: Floats) -> None:
         for j in range(i + 1):
             total = 0.0
             for lane in range(LANES):
-                total += bank.weight[lane] * bank.covariance[i, j, lane]
-                total += doubt[lane] * bank.spread[i, lane] * bank.spread[j, lane]
+                total += doubt[lane] * bank.covariance[i, j, lane]
+                total += dissent[lane] * bank.spread[i, lane] * bank.spread[j, lane]
             bank.mixture_covariance[i, j] = bank.mixture_covariance[j, i] = total
         bank.kept[i] = 1.0
 

@@ -19,6 +19,7 @@ from kvtrack.motion.filter_bank import LANES, Bank
 from kvtrack.motion.parameters import MotionParameters
 
 OFFSET, SLOW, QUICK, OPPOSED, HEART, GAIN, VARYING_GAIN, QUICK_BAND, SLOW_BAND, SQUARE, LOOP = range(11)
+STILL_MM2 = 0.01
 SLOW_FACTORS = (1.0, 6.0, 36.0, 216.0)
 FREE = LANES // 2
 """The lanes before this one ignore the signal."""
@@ -42,7 +43,8 @@ def start(state: SiFilter, parameters: MotionParameters) -> None:
     first_s, second_s = parameters.si_quick_s, parameters.si_quick_s / 2
     both_s = first_s * second_s / (first_s + second_s)
     guided = lanes >= FREE
-    quick_mm2 = np.where(guided, parameters.si_guided_mm2 * 3.0 ** (lanes % 4), np.geomspace(0.01, parameters.si_free_mm2, 4)[lanes % 4])
+    free_mm2 = np.geomspace(STILL_MM2, parameters.si_free_mm2, 4)[lanes % 4]
+    quick_mm2 = np.where(guided, parameters.si_guided_mm2 * 3.0 ** (lanes % 4), free_mm2)
     smooth_mm2 = quick_mm2 * np.where(guided, parameters.si_guided_smooth, 1.0)
     noise = smooth_mm2 / (first_s / 2 + second_s / 2 - 2 * both_s)
     bank.lifetime_s[:] = math.inf
@@ -67,7 +69,7 @@ def weigh(state: SiFilter, guided: bool) -> None:
     for lane in range(LANES):
         bank.weight[lane] = state.evidence[lane] if guided or lane < FREE else -math.inf
     filter_bank.normalise(bank.weight)
-    filter_bank.collapse(bank, bank.weight)
+    filter_bank.collapse(bank, bank.weight, bank.weight)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The target's position with its covariance, at any moment. SI comes from `si_filter`, and LR and AP from `blend`."""
 
 import math
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from kvtrack.geometry import Floats, Vector, to_room_axes
 from kvtrack.jit import kernel
@@ -11,17 +11,35 @@ from kvtrack.motion.blend import Blend, Direction
 from kvtrack.motion.breathing import Signal
 from kvtrack.motion.parameters import MotionParameters
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.regressors import BREATHING, CREEP, FIRST_BAND, MEANS_S, TERMS, Regressors, running_mean
+from kvtrack.motion.regressors import (
+    BREATHING,
+    CREEP,
+    FIRST_BAND,
+    LONGEST_STEP_S,
+    MEANS_S,
+    TERMS,
+    Regressors,
+    running_mean,
+)
 from kvtrack.motion.si_filter import SiFilter
 
 LEAST_STEP_S = 1e-3
 PAUSE_S = 15.0
 """Long enough for someone to move the couch."""
-USEFUL_SPACING_MM2 = 20.0**2
 WRONG_WITHIN_MM = 16.0
 """The width over which wrong sightings are spread."""
+SPACING_S, SPACING_STRAIN_MM, SPACING_ODDS = 0.7, 4.0, 1e-3
+"""The markers' magnification is averaged over this long. Strain mimics this much depth, so it only raises doubt."""
 _STEP_TAIL_DEGREES = 8.0
 _NO_SIGNAL = (0.0, 0.0, 0.0)
+
+
+class _Step(NamedTuple):
+    size_mm: float
+    probability: float
+    """That it was sudden."""
+    believed: float
+    """The probability that it was real at all."""
 
 
 class Target(KernelState):
@@ -38,9 +56,11 @@ class Target(KernelState):
     signal_then: Annotated[Floats, 3]
     si_mm_per_s: float
     si_surprise: float
-    usual_si_surprise: float
 
     bias_mm: Annotated[Floats, 2]
+    """The running mean of the horizontal innovations, which is near zero unless the baseline is on the move."""
+    spacing_miss_mm: float
+    """The same for the depth that the magnification suggests."""
     baseline_mm2: float
     swing_mm2: float
     """After the last frame: the variance of all but the residual in the least known direction, and the residual's."""
@@ -54,7 +74,7 @@ def start(state: Target, parameters: MotionParameters, ap_per_si: float) -> None
         setattr(state.parameters, name, value)
     si_filter.start(state.si, parameters)
     blend.start(state.blend, parameters, ap_per_si)
-    state.si_surprise = state.usual_si_surprise = 1.0
+    state.si_surprise = 1.0
 
 
 @kernel
@@ -67,11 +87,11 @@ def forecast(state: Target, time_s: float) -> None:
     else:
         regressors.look_ahead(state.regressors, 0.0, 0.0, _NO_SIGNAL)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
-    factor, unseen = state.parameters.variance_factor, _hidden_shift(state.parameters, step_s)
-    unseen *= state.parameters.shift_mm2 / 2
-    xx, xz, zz = horizontal_mm2
-    horizontal_mm2 = factor * (xx + unseen), factor * xz, factor * (zz + unseen)
-    _publish(state, horizontal_mm, horizontal_mm2, si_mm, state.parameters.si_variance_factor * si_mm2)
+    parameters, (xx, xz, zz) = state.parameters, horizontal_mm2
+    unseen_mm2 = blend.with_odds(_hidden_shift(parameters, step_s), parameters.caution) * parameters.shift_mm2 / 2
+    _publish(
+        state, horizontal_mm, (xx + unseen_mm2, xz, zz + unseen_mm2), si_mm, parameters.si_variance_factor * si_mm2
+    )
 
 
 @kernel
@@ -80,100 +100,113 @@ def observe(state: Target, ray: Ray, wrong: float) -> None:
 
     `wrong` is the probability that the ray rests on a wrong sighting, which nothing else has checked.
     """
-    parameters, bank = state.parameters, state.blend.bank
+    parameters, bank, clutter = state.parameters, state.blend.bank, wrong / WRONG_WITHIN_MM
     step_s, late_s = _step_s(state, ray.time_s), max(state.frame_s - ray.time_s, 0.0) * (state.frames > 0)
-    time_s, across = ray.time_s + late_s, to_room_axes(1.0, 0.0, ray.seen_from)
+    across = to_room_axes(1.0, 0.0, ray.seen_from)
     along = -across[1], across[0]
+    sight = across[0] - ray.across_slope * along[0], across[1] - ray.across_slope * along[1]
     # A frame that another has overtaken is carried forward at the target's speed, with that much more doubt.
     overtaken_mm = state.si_mm_per_s * late_s
-    gain = gain_on_si(state)
-    across_mm = ray.across_mm + overtaken_mm * _dot(gain, across) - ray.across_slope * ray.depth_mm
-    noise_mm2, si_mm = ray.variance_mm2 + overtaken_mm**2 / 4, ray.si_mm + overtaken_mm
-    sight = across[0] - ray.across_slope * along[0], across[1] - ray.across_slope * along[1]
-    clutter = wrong / WRONG_WITHIN_MM
-    prior = parameters.step_odds + parameters.step_at_pause * _hidden_shift(parameters, step_s)
+    across_mm = ray.across_mm + overtaken_mm * _dot(gain_on_si(state), across) - ray.across_slope * ray.depth_mm
+    noise_mm2 = ray.variance_mm2 + overtaken_mm**2 / 4
 
-    si_miss_mm, si_step, si_mm = _observe_si(state, time_s, step_s, si_mm, noise_mm2, prior)
+    si_mm, si_step = _observe_si(state, ray.time_s + late_s, step_s, ray.si_mm + overtaken_mm, noise_mm2)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
     miss_mm, miss_mm2 = across_mm - _dot(horizontal_mm, sight), _along(horizontal_mm2, sight) + noise_mm2
-    across_step, believed = _sudden(miss_mm, miss_mm2 + parameters.white_mm2, prior, clutter)
-    spacing_miss_mm = ray.spacing_depth_mm - _dot(horizontal_mm, along)
-    spacing_step, _ = _sudden(spacing_miss_mm, _along(horizontal_mm2, along) + ray.spacing_variance_mm2, prior, 0.0)
-
-    # The larger a step that is seen, the likelier that it also went along the beam.
-    with_si = si_step / (1 + (parameters.si_step_mm / si_miss_mm) ** 4)
-    with_across = across_step / (1 + (parameters.across_step_mm / miss_mm) ** 4)
-    shifting = 1 - (1 - _hidden_shift(parameters, step_s)) * (1 - with_si) * (1 - with_across) * (1 - spacing_step)
-    for axis in range(2):
-        pull_mm = (1 - across_step) * believed * miss_mm * across[axis]
-        state.bias_mm[axis] -= math.expm1(-min(step_s, 0.3) / parameters.bias_s) * (pull_mm - state.bias_mm[axis])
-    bias_mm2 = state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2
-    shifting += parameters.bias_shifts * bias_mm2**2 * min(step_s, 0.3)
-    unseen_mm2 = shifting * parameters.shift_mm2 + spacing_step * spacing_miss_mm**2
-    shift_mm2 = _turned(0.0, unseen_mm2, across)
-    blend.widen(state.blend, _turned(parameters.lasting_step * across_step * miss_mm**2, 0.0, across))
-    blend.advance(state.blend, parameters, state.si_surprise / state.usual_si_surprise)
-    blend.interact(state.blend, -math.expm1(-step_s / parameters.settling_s), min(shifting, 0.999), shift_mm2)
+    across_step = _sudden(miss_mm, miss_mm2 + parameters.white_mm2, _step_odds(parameters, step_s), clutter)
+    spacing_step = _watch_spacing(state, ray, step_s, _dot(horizontal_mm, along), _along(horizontal_mm2, along))
+    bias_mm2 = _watch_bias(state, step_s, (across_step.believed - across_step.probability) * miss_mm, across)
+    _allow_for_shifts(state, step_s, (si_step, across_step, spacing_step), bias_mm2, across)
 
     blend.write_row(bank.row, state.regressors.values, sight)
     filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2, parameters.tail_degrees, clutter)
     alike = math.cos(math.radians(ray.seen_from.angle_deg - state.angle_deg)) ** 2
     blend.credit(state.blend, parameters, 1 - alike * math.exp(-step_s / parameters.independent_s), step_s)
-    spacing_mm2 = ray.spacing_variance_mm2 * (1 + parameters.spacing_s / step_s)
-    if spacing_mm2 < USEFUL_SPACING_MM2:
-        blend.write_row(bank.row, state.regressors.values, along)
-        filter_bank.observe(bank, ray.spacing_depth_mm, spacing_mm2, parameters.tail_degrees, 0.0)
-        blend.credit_modes(state.blend, 1.0)
     blend.weigh(state.blend)
-    state.frames, state.frame_s, state.angle_deg = state.frames + 1, time_s, ray.seen_from.angle_deg
+    state.frames, state.frame_s, state.angle_deg = state.frames + 1, ray.time_s + late_s, ray.seen_from.angle_deg
 
     state.baseline_mm2, state.swing_mm2 = blend.spreads_mm2(state.blend, state.regressors.values)
-    horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, 0.0, state.regressors.values)
+    (x, z), horizontal_mm2 = blend.forecast(state.blend, 0.0, state.regressors.values)
     # What is too quick for the filters is still real, so a frame that is believed has the last word across its beam.
-    depth_mm, left_mm = _dot(horizontal_mm, along), believed * (across_mm - _dot(horizontal_mm, sight))
+    believed = across_step.believed
+    left_mm = believed * (across_mm - _dot((x, z), sight))
     across_mm2 = believed * noise_mm2 + (1 - believed) * _along(horizontal_mm2, across)
-    _publish(
-        state,
-        (horizontal_mm[0] + left_mm * across[0], horizontal_mm[1] + left_mm * across[1]),
-        _turned(across_mm2, parameters.variance_factor * _along(horizontal_mm2, along) + parameters.bias_depth * bias_mm2, across),
-        si_mm + ray.si_slope * (depth_mm - ray.depth_mm),
-        noise_mm2,
-    )
+    # A baseline that lags across the beam lags further along it, which the last few degrees have barely shown.
+    depth_mm2 = parameters.variance_factor * _along(horizontal_mm2, along) + parameters.depth_per_bias**2 * bias_mm2
+    si_mm += ray.si_slope * (_dot((x, z), along) - ray.depth_mm)
+    horizontal_mm = x + left_mm * across[0], z + left_mm * across[1]
+    _publish(state, horizontal_mm, _turned(across_mm2, depth_mm2, across), si_mm, noise_mm2)
 
 
 @kernel
-def _observe_si(
-    state: Target, time_s: float, step_s: float, si_mm: float, noise_mm2: float, prior: float
-) -> tuple[float, float, float]:
-    """Returns by how much SI missed its forecast, the probability that this was a sudden step, and SI as now known."""
+def _observe_si(state: Target, time_s: float, step_s: float, si_mm: float, noise_mm2: float) -> tuple[float, _Step]:
+    """Returns SI as it is now known, and its step."""
     parameters = state.parameters
     expected_mm, expected_mm2 = _forecast_si(state, time_s, step_s)
     miss_mm, miss_mm2 = si_mm - expected_mm, expected_mm2 + noise_mm2
-    sudden, _ = _sudden(miss_mm, miss_mm2, prior, 0.0)
-    slip_mm2, bends_mm = _slip_mm2(state), _bends_mm(state, time_s, step_s)
-    si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, parameters.si_lasting_step * sudden * miss_mm**2 + slip_mm2)
+    step = _sudden(miss_mm, miss_mm2, _step_odds(parameters, step_s), 0.0)
+    shift_mm2 = parameters.lasting_step * step.probability * miss_mm**2 + _slip_mm2(state)
+    bends_mm = _bends_mm(state, time_s, step_s)
+    si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2)
     si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
 
     surprise = min(miss_mm**2 / miss_mm2, _STEP_TAIL_DEGREES**2)
-    counted_s = min(step_s, regressors.LONGEST_STEP_S)
     state.si_surprise -= math.expm1(-step_s / parameters.activity_s) * (surprise - state.si_surprise)
-    state.usual_si_surprise += counted_s / regressors.HABIT_S * (surprise + 1e-3 - state.usual_si_surprise)
     if state.frames:
         pace = (si_mm - state.regressors.si_mm) / step_s
-        state.si_mm_per_s += min(step_s / regressors.LONGEST_STEP_S, 1.0) * (pace - state.si_mm_per_s)
+        state.si_mm_per_s += min(step_s / LONGEST_STEP_S, 1.0) * (pace - state.si_mm_per_s)
     regressors.look_ahead(state.regressors, si_mm, step_s, bends_mm)
     regressors.accept(state.regressors, si_mm, step_s, parameters.breathing_mm2)
     state.signal.slip2 = 0.0
     state.signal_then[0], state.signal_then[1], state.signal_then[2] = _signal(state, time_s)
-    return miss_mm, sudden, si_mm
+    return si_mm, step
 
 
 @kernel
-def _sudden(miss_mm: float, variance_mm2: float, prior: float, clutter: float) -> tuple[float, float]:
-    """The probabilities that an innovation is a sudden step, whose size may be anything, and that it is no clutter."""
+def _watch_spacing(state: Target, ray: Ray, step_s: float, depth_mm: float, depth_mm2: float) -> _Step:
+    rate = min(step_s / SPACING_S, 1.0) * SPACING_STRAIN_MM**2 / (SPACING_STRAIN_MM**2 + ray.spacing_variance_mm2 / 8)
+    state.spacing_miss_mm += rate * (ray.spacing_depth_mm - depth_mm - state.spacing_miss_mm)
+    variance_mm2 = depth_mm2 + rate * ray.spacing_variance_mm2 + SPACING_STRAIN_MM**2
+    return _sudden(state.spacing_miss_mm, variance_mm2, SPACING_ODDS * rate, 0.0)
+
+
+@kernel
+def _watch_bias(state: Target, step_s: float, miss_mm: float, across: Direction) -> float:
+    rate = min(step_s, LONGEST_STEP_S) / state.parameters.bias_s
+    for axis in range(2):
+        state.bias_mm[axis] += rate * (miss_mm * across[axis] - state.bias_mm[axis])
+    return float(state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2)
+
+
+@kernel
+def _allow_for_shifts(
+    state: Target, step_s: float, steps: tuple[_Step, _Step, _Step], bias_mm2: float, across: Direction
+) -> None:
+    """Advances the filters. A step that is seen goes to the baseline, and makes a shift along the beam likelier."""
+    parameters, (si, sideways, spacing) = state.parameters, steps
+    with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
+    with_sideways = sideways.probability * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
+    pull = bias_mm2 / (state.swing_mm2 + parameters.white_mm2)
+    unseen = _hidden_shift(parameters, step_s) + parameters.shifts_per_bias * pull**2 * min(step_s, LONGEST_STEP_S)
+    shifting = min(unseen + with_si + with_sideways + spacing.probability, 0.999)
+    depth_mm2 = shifting * parameters.shift_mm2 + spacing.probability * spacing.size_mm**2
+    depth_mm2 += parameters.shift_per_step**2 * (with_si * si.size_mm**2 + with_sideways * sideways.size_mm**2)
+    blend.advance(state.blend, parameters, state.si_surprise)
+    blend.widen(state.blend, _turned(parameters.lasting_step * sideways.probability * sideways.size_mm**2, 0.0, across))
+    blend.interact(state.blend, -math.expm1(-step_s / parameters.settling_s), shifting, _turned(0.0, depth_mm2, across))
+
+
+@kernel
+def _sudden(miss_mm: float, variance_mm2: float, odds: float, clutter: float) -> _Step:
+    """Weighs an innovation as ordinary motion, as a sudden step whose size may be anything, and as clutter."""
     usual = math.exp(filter_bank.log_student(miss_mm**2 / variance_mm2, variance_mm2, _STEP_TAIL_DEGREES))
-    step = prior / (2 * math.sqrt(variance_mm2 + miss_mm**2 + 1))
-    return step / (usual + step + clutter), (usual + step) / (usual + step + clutter)
+    step = odds / (2 * math.sqrt(variance_mm2 + miss_mm**2 + 1))
+    return _Step(miss_mm, step / (usual + step + clutter), (usual + step) / (usual + step + clutter))
+
+
+@kernel
+def _step_odds(parameters: MotionParameters, step_s: float) -> float:
+    return parameters.step_odds + _hidden_shift(parameters, step_s) * (step_s > PAUSE_S / 2)
 
 
 @kernel

@@ -1,20 +1,27 @@
 import math
 
+import numpy as np
 import pytest
 
-from kvtrack.frame import Exposure
+from kvtrack.clock import Clock
+from kvtrack.frame import Breathing, Exposure, Sightings
 from kvtrack.geometry import View
 from kvtrack.safety.faults import NO_FAULT, Fault
-from kvtrack.safety.frame_clock import FrameClock, TimingSettings
+from kvtrack.source_clock import TimingSettings
+
+
+def frame(time_s, angle_deg=0.0, acquisition=0, **more):
+    exposure = Exposure(time_s, View(angle_deg, 1000.0, 1500.0), acquisition, **more)
+    return Sightings(exposure, np.zeros((1, 2)), np.ones(1))
 
 
 def faults_of(*frames, clock=None):
     """Each frame is (time_s, angle_deg, arrived_s, acquisition), with the last two optional."""
-    clock = clock or FrameClock(TimingSettings())
+    clock = clock or Clock(TimingSettings())
     found = []
-    for time_s, angle_deg, arrived_s, acquisition in ((*frame, None, 0)[:4] for frame in frames):
+    for time_s, angle_deg, arrived_s, acquisition in ((*one, None, 0)[:4] for one in frames):
         before_s = clock.time_s
-        found.append(clock.advance(Exposure(time_s, View(angle_deg, 1000.0, 1500.0), acquisition or 0), arrived_s))
+        found.append(clock.stamp(frame(time_s, angle_deg, acquisition or 0), arrived_s)[1])
         assert found[-1] or len(found) == 1 or clock.time_s > before_s
     return found
 
@@ -67,6 +74,20 @@ def test_a_new_acquisition_on_the_same_clock_does_not_excuse_lag():
 
 
 def test_the_fraction_clock_counts_the_pause_between_acquisitions():
-    clock = FrameClock(TimingSettings())
+    clock = Clock(TimingSettings())
     faults_of((60, 0, 100, 0), (0, 0, 280, 1), clock=clock)
     assert clock.time_s == pytest.approx(240)
+
+
+def test_live_sources_with_their_own_clocks_and_delays_are_put_on_one():
+    clock = Clock(TimingSettings())
+    clock.stamp(frame(500.0, delay_s=0.15), 100.15)
+    assert clock.stamp(frame(7.0, source="mv", delay_s=0.3), 100.4) == (pytest.approx(500.1), NO_FAULT)
+    assert clock.stamp(Breathing(9000.0, 1.0, 0.02), 100.42) == (pytest.approx(500.4), NO_FAULT)
+    assert clock.stamp(frame(500.2, delay_s=0.15), 100.45) == (pytest.approx(500.2), NO_FAULT)
+
+
+def test_a_restart_that_two_panels_share_is_one_pause_offline():
+    clock = Clock(TimingSettings())
+    stamps = [frame(50.0), frame(50.1, source="mv"), frame(0.0, acquisition=1), frame(0.1, acquisition=1, source="mv")]
+    assert np.diff([clock.stamp(one, None)[0] for one in stamps]) == pytest.approx([0.1, 60, 0.1])
