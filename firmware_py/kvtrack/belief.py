@@ -29,7 +29,8 @@ class Belief:
     faults: Fault = NO_FAULT
     """Why the position must not be used."""
     left_out: tuple[int, ...] = ()
-    """The markers, from 0, that are not being used because they have migrated or the others keep outvoting them."""
+    """The markers, from 0, that are not being used because they have migrated or the others keep outvoting them.
+    With too few markers, those that were not found."""
     image_age_s: float = 0.0
     coast95_mm: float = 0.0
     """How wide an interval will have grown by the next frame, if frames are sparse and there is no breathing signal."""

@@ -101,7 +101,6 @@ class Sightings:
     """False while the tracker is still making sure that these are the plan's markers."""
     panel: Panel | None = None
     """Absent when the sightings came from a table rather than from pixels."""
-    arc_needed_deg: float = 0.0
     afresh: bool = False
     """The tracker has dropped its earlier lock, so what was learned of the layout no longer applies."""
     sigma_mm: Floats | None = None

@@ -85,8 +85,8 @@ class Pipeline:
         self, seen: Sightings | Breathing | Tick, time_s: float, belief: Belief, stamp_faults: Fault, standing: Fault
     ) -> Result:
         """Only kV frames are relied on: an MV frame or a breathing sample that cannot be used is passed over."""
-        if self._couch.off_plan:
-            standing |= Fault.COUCH_ROTATED
+        if self._couch.off_plan:  # no view can confirm a move to there
+            belief, standing = replace(belief, faults=NO_FAULT), standing | Fault.COUCH_ROTATED
         if isinstance(seen, Sightings) and seen.exposure.source == "kv":
             faults = stamp_faults or seen.faults | belief.faults
             result = self._supervisor.frame(time_s, belief, faults | standing, self._clock.pace(time_s, True))

@@ -28,6 +28,7 @@ MEMBERS = LANES // 2
 SET_UP_MM = 7.0
 DISSENT = 8.0
 """A 95% interval holds a rival place in full long before the rival is likely."""
+_REFUTED_PER_DEG = 0.5
 _ENDLESS_S = 1e6
 _SCALE_RANGE = (1e-3, 1e3)
 _LEAST_ACTIVITY = 0.3
@@ -115,8 +116,10 @@ def spreads_mm2(state: Blend, regressors: Floats) -> tuple[float, float]:
     """The variance of all but the residual in the least known direction, and the residual's in an average one."""
     regressors[RESIDUAL] = 0.0
     xx, xz, zz = forecast(state, 0.0, regressors)[1]
-    regressors[RESIDUAL], stationary = 1.0, state.bank.mixture_stationary
-    swing_mm2 = (stationary[2 * RESIDUAL, 0] + stationary[2 * RESIDUAL + 1, 0]) / 2
+    regressors[RESIDUAL], bank, swing_mm2 = 1.0, state.bank, 0.0
+    for lane in range(LANES):
+        both_mm2 = bank.stationary[2 * RESIDUAL, 0, lane] + bank.stationary[2 * RESIDUAL + 1, 0, lane]
+        swing_mm2 += bank.weight[lane] * state.scale[lane] * both_mm2 / 2
     return (xx + zz) / 2 + math.hypot((xx - zz) / 2, xz), swing_mm2
 
 
@@ -173,12 +176,14 @@ def interact(state: Blend, settling: float, shifting: float, shift_mm2: Vector) 
 
 
 @kernel
-def credit(state: Blend, parameters: MotionParameters, share: float, step_s: float) -> None:
-    """Judges the members, the modes and the residual's size by the last innovation, which counts for `share`."""
+def credit(state: Blend, parameters: MotionParameters, step_s: float, turned_deg: float) -> None:
+    """Judges the members, the modes and the residual's size by the last innovation, as far as its view is new."""
+    share = 1 - math.cos(math.radians(turned_deg)) ** 2 * math.exp(-step_s / parameters.independent_s)
     bank, lead, misfit = state.bank, 0.0, 0.0
     for m in range(MEMBERS):
         lead += state.weight[m] * (bank.log_likelihood[MEMBERS + m] - bank.log_likelihood[m])
-    factor = math.exp(min(parameters.shift_evidence * share * lead, 20.0))
+    # Only a turn can refute a shift along the beam.
+    factor = math.exp(min(max(parameters.shift_evidence * share * lead, -_REFUTED_PER_DEG * turned_deg), 20.0))
     state.shifted = shifted = min(with_odds(state.shifted, factor), 1 - 1e-9)
     faded = -math.expm1(-share * parameters.independent_s / parameters.memory_s)
     for m in range(MEMBERS):

@@ -122,6 +122,8 @@ class MotionEstimator:
             self._views_disagree_s = time_s
         if outcome == step.UNUSED:
             return self._forecast(time_s)
+        if outcome in (step.DOUBTED, step.LIKELY_STEP):
+            self._sparse.see(time_s)
         if outcome != step.LOCATED:
             return self._refuse(outcome, exposure)
         self._refit_due, self._imaged_s = True, max(time_s, self._imaged_s)
@@ -268,6 +270,8 @@ class MotionEstimator:
         self.refit()
         self._state.layout.active[marker] = 0.0
         self._count_active()
+        if not self._verified:  # it may have been pulling the others out of place
+            self._start_layout()
 
     def warm_up(self) -> None:
         planned_mm, view = 20 * np.eye(4, 3), View(0.0, 1000.0, 1000.0)

@@ -67,7 +67,7 @@ class MotionParameters(KernelState):
     """Of those that show in the frames."""
     hidden_shifts_per_s: float = 1.5e-05
     """Of those that lie wholly along the beam."""
-    shift_at_pause: float = 0.005
+    shift_at_pause: float = 0.01
     """The probability of one while nobody was watching, and someone could have moved the couch."""
     shift_evidence: float = 0.5
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
@@ -75,23 +75,25 @@ class MotionParameters(KernelState):
     """A shift's variance along the beam, where it is not seen."""
     across_step_mm: float = 6.0
     """A sudden step of this size across the beam has even odds of having come with a shift along it."""
-    si_step_mm: float = 18.0
+    si_step_mm: float = 13.0
     """The same for a step along SI, which is more often an uneven breath."""
-    lasting_step: float = 0.3
+    lasting_step: float = 0.5
     """The share of a sudden step's square that goes to the baseline."""
     caution: float = 30.0
     """The covariance allows for a shift being this much likelier than the estimate does."""
     bias_s: float = 10.0
-    shifts_per_bias: float = 0.035
-    depth_per_bias: float = 6.0
+    shifts_per_bias: float = 0.05
+    mv_slide_odds: float = 0.1
+    moving_s: float = 1.2
+    going_on_per_s: float = 4.0
     settling_s: float = 1000.0
     """After about this long, a shift has become the baseline."""
-    variance_factor: float = 0.75
+    variance_factor: float = 0.8
     """Calibrates the reported covariance against measured errors."""
 
     # SI between frames.
     si_quick_s: float = 3.6
-    si_guided_smooth: float = 0.2
+    si_guided_smooth: float = 0.049
     si_guided_mm2: float = 0.01
     si_free_mm2: float = 320.0
     si_free_rough: float = 0.00075
@@ -99,15 +101,16 @@ class MotionParameters(KernelState):
     si_slow_s: float = 260.0
     si_slow_mm2: float = 0.015
     """The least of four sizes of slow residual."""
-    si_memory_s: float = 80.0
-    si_independent_s: float = 2.4
-    signal_band_mm2: float = 0.5
+    si_memory_s: float = 50.0
+    si_independent_s: float = 3.8
+    signal_band_mm2: float = 0.4
     """The variance of the gains on the standardised breathing signal less its running means."""
-    signal_square_mm2: float = 0.3
+    signal_square_mm2: float = 0.12
     """And on its square."""
-    signal_varying_mm2: float = 0.075
+    signal_varying_mm2: float = 0.12
     signal_varying_s: float = 1.2
-    si_variance_factor: float = 1.5
+    si_surprise_share: float = 0.3
+    si_variance_factor: float = 1.2
 
 
 FITTED = MotionParameters()

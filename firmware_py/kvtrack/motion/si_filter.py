@@ -25,6 +25,8 @@ FREE = LANES // 2
 """The lanes before this one ignore the signal."""
 UNKNOWN_MM, GAIN_MM = 50.0, 8.0
 TAIL_DEGREES = 6.0
+MOST_LEAD = 10.0
+"""In log-likelihood. A patient or a sensor can change at any time, so no filter is ever ruled out."""
 
 
 class SiBank(Bank):
@@ -110,4 +112,7 @@ def observe(
         # Without a signal there is nothing to choose between a filter that would follow one and its fellow.
         alike = lane if state.guided else lane % FREE
         state.evidence[lane] = kept * state.evidence[lane] + share * bank.log_likelihood[alike]
+    least = state.evidence.max() - MOST_LEAD
+    for lane in range(LANES):
+        state.evidence[lane] = max(state.evidence[lane], least)
     weigh(state, state.guided)

@@ -9,18 +9,18 @@ from kvtrack.motion import si_filter, step
 from kvtrack.plan import MAX_KV_INTERVAL_S
 from kvtrack.safety.faults import NO_FAULT, Fault
 
-MISMATCH_MM, MISMATCH_SIGMAS, MISMATCH_FRAMES = 3.0, 3.0, 2
-"""The signal no longer holds once so many frames in a row have found SI this far from where it put it."""
+ALLOWANCE_MM, MISFIT_KEPT, MISFIT_LIMIT = 0.7, 0.6, 12.0
+"""The signal no longer holds once a fading sum of SI's squared misses, over their variances, passes the limit."""
 
 
 class SparseWatch:
     def __init__(self, track: Many[step.Track]) -> None:
         self._track, self._state = track, track[0]
         self._frame_s, self._gap_s, self._interval_s = -math.inf, math.inf, 0.0
-        self._relies_on_signal, self._misses = False, 0
+        self._relies_on_signal, self._misfit = False, 0.0
 
     def see(self, time_s: float) -> float:
-        """Takes the kV frame just located. Returns how wide an interval grows by the next, without a signal."""
+        """Takes the kV frame just fitted. Returns how wide an interval grows by the next, without a signal."""
         gap_s = time_s - self._frame_s
         self._interval_s = min(gap_s, self._gap_s, MAX_KV_INTERVAL_S)  # one long gap is a pause
         self._frame_s, self._gap_s = time_s, gap_s
@@ -28,8 +28,8 @@ class SparseWatch:
         guided = bool(state.target.si.guided)
         if guided:
             self._relies_on_signal = state.target.si.bank.weight[si_filter.FREE :].sum() > 0.5
-        far = sparse and guided and abs(state.si_miss_mm) > max(MISMATCH_MM, MISMATCH_SIGMAS * state.si_miss_mm2**0.5)
-        self._misses = self._misses + 1 if far else 0
+        misfit = state.si_miss_mm**2 / (state.si_miss_mm2 + ALLOWANCE_MM**2) if sparse and guided else 0.0
+        self._misfit = MISFIT_KEPT * min(self._misfit, MISFIT_LIMIT) + misfit
         if self._interval_s <= CONTINUOUS_S or guided:
             return 0.0
         step.forecast(self._track, time_s + self._interval_s)
@@ -40,4 +40,4 @@ class SparseWatch:
             return NO_FAULT
         if not step.has_signal(self._track, time_s):
             return Fault.BREATHING_LOST
-        return Fault.BREATHING_MISMATCH if self._misses >= MISMATCH_FRAMES else NO_FAULT
+        return Fault.BREATHING_MISMATCH if self._misfit > MISFIT_LIMIT else NO_FAULT

@@ -38,6 +38,8 @@ class Track(KernelState):
     jumps: JumpCheck
     forecast_s: float
     """The moment that the target's position was last forecast for; NaN once anything has changed."""
+    imaged_s: float
+    """Of the last kV frame that was believed."""
     last_beam: int
     views_misfit: float
     ray: Annotated[Floats, len(Ray._fields) - 2]
@@ -105,11 +107,14 @@ def locate(
         if not agree:
             return SHAPE_LOST if layout.disagreement > 0.5 else OFF_PLAN
         miss_mm = ray.across_mm - to_beam_axes(expected_mm[0], expected_mm[2], seen_from)[0]
-        sigma = math.sqrt(state.si_miss_mm2 + form(covariance, across, across))
-        if not jumps.believe(state.jumps, time_s, (miss_mm, state.si_miss_mm, sigma), score, agreeing):
+        step_s, sigma = time_s - state.imaged_s, math.sqrt(form(covariance, across, across))
+        miss = jumps.Miss(step_s, miss_mm, state.si_miss_mm, sigma if state.target.frames else math.inf)
+        if not jumps.believe(state.jumps, time_s, miss, score, agreeing):
             _keep(state, ray)
             return LIKELY_STEP if state.jumps.likely_real else DOUBTED
-    target.observe(state.target, ray, WRONG_MV_SIGHTING**agreeing if beam == MV else 0.0)
+        state.imaged_s = time_s
+    wrong = WRONG_MV_SIGHTING**agreeing if beam == MV else 0.0
+    target.observe(state.target, ray, wrong, beam == KV and state.jumps.jump_mm > 0)
     state.forecast_s, state.last_beam = math.nan, beam
     _keep(state, ray)
     return LOCATED
@@ -188,7 +193,7 @@ def _views_agree(state: Track, beam: int) -> bool:
     if beam == state.last_beam or not state.target.frames:
         return True
     misfit = state.si_miss_mm**2 / (state.si_miss_mm2 + VIEWS_AGREE_MM**2)
-    state.views_misfit += VIEWS_RATE * (min(misfit, MOST_VIEWS_MISFIT) - state.views_misfit)
+    state.views_misfit += VIEWS_RATE * (1 if misfit > 1 else 3) * (min(misfit, MOST_VIEWS_MISFIT) - state.views_misfit)
     return misfit < MOST_VIEWS_MISFIT and state.views_misfit < VIEWS_LIMIT
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, NamedTuple
 
-from kvtrack.geometry import Floats, Vector, to_room_axes
+from kvtrack.geometry import Floats, Vector, between_lines_deg, to_room_axes
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import KernelState
 from kvtrack.motion import blend, breathing, filter_bank, regressors, si_filter
@@ -26,6 +26,9 @@ from kvtrack.motion.si_filter import SiFilter
 LEAST_STEP_S = 1e-3
 PAUSE_S = 15.0
 """Long enough for someone to move the couch."""
+JUMP_ODDS = 0.1
+SLIDE_MM = 1.2
+"""How far a target that is sliding goes between two frames."""
 WRONG_WITHIN_MM = 16.0
 """The width over which wrong sightings are spread."""
 SPACING_S, SPACING_STRAIN_MM, SPACING_ODDS = 0.7, 4.0, 1e-3
@@ -58,9 +61,13 @@ class Target(KernelState):
     si_surprise: float
 
     bias_mm: Annotated[Floats, 2]
-    """The running mean of the horizontal innovations, which is near zero unless the baseline is on the move."""
+    """The running mean of the horizontal innovations, which is near zero unless the baseline is creeping."""
+    moving_mm: Annotated[Floats, 2]
+    """The fading sum of its sudden steps."""
+    doubted_mm: float
+    """The miss of the last frame that could have been wrong, times the probability that it was."""
     spacing_miss_mm: float
-    """The same for the depth that the magnification suggests."""
+    """The running mean of the miss in the depth that the magnification suggests."""
     baseline_mm2: float
     swing_mm2: float
     """After the last frame: the variance of all but the residual in the least known direction, and the residual's."""
@@ -90,15 +97,20 @@ def forecast(state: Target, time_s: float) -> None:
     parameters, (xx, xz, zz) = state.parameters, horizontal_mm2
     unseen_mm2 = blend.with_odds(_hidden_shift(parameters, step_s), parameters.caution) * parameters.shift_mm2 / 2
     _publish(
-        state, horizontal_mm, (xx + unseen_mm2, xz, zz + unseen_mm2), si_mm, parameters.si_variance_factor * si_mm2
+        state,
+        horizontal_mm,
+        (xx + unseen_mm2, xz, zz + unseen_mm2),
+        si_mm,
+        parameters.si_variance_factor * (1 + parameters.si_surprise_share * state.si_surprise) * si_mm2,
     )
 
 
 @kernel
-def observe(state: Target, ray: Ray, wrong: float) -> None:
+def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     """Takes in a frame, and fills in the position and its covariance.
 
-    `wrong` is the probability that the ray rests on a wrong sighting, which nothing else has checked.
+    `wrong` is the probability that the ray rests on a wrong sighting, which nothing else has checked. `jumped`
+    says that the target has moved faster than breathing does.
     """
     parameters, bank, clutter = state.parameters, state.blend.bank, wrong / WRONG_WITHIN_MM
     step_s, late_s = _step_s(state, ray.time_s), max(state.frame_s - ray.time_s, 0.0) * (state.frames > 0)
@@ -110,18 +122,23 @@ def observe(state: Target, ray: Ray, wrong: float) -> None:
     across_mm = ray.across_mm + overtaken_mm * _dot(gain_on_si(state), across) - ray.across_slope * ray.depth_mm
     noise_mm2 = ray.variance_mm2 + overtaken_mm**2 / 4
 
-    si_mm, si_step = _observe_si(state, ray.time_s + late_s, step_s, ray.si_mm + overtaken_mm, noise_mm2)
+    odds = JUMP_ODDS if jumped else parameters.step_odds + _hidden_shift(parameters, step_s) * (step_s > PAUSE_S / 2)
+    si_mm, si_step = _observe_si(state, ray.time_s + late_s, ray.si_mm + overtaken_mm, noise_mm2, odds)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
     miss_mm, miss_mm2 = across_mm - _dot(horizontal_mm, sight), _along(horizontal_mm2, sight) + noise_mm2
-    across_step = _sudden(miss_mm, miss_mm2 + parameters.white_mm2, _step_odds(parameters, step_s), clutter)
+    miss_mm2 += parameters.white_mm2
+    if wrong:  # a second view takes a small step for real, or one that bears out the frame before
+        slide_mm2 = miss_mm2 + SLIDE_MM**2
+        odds += parameters.mv_slide_odds * math.exp(-((miss_mm - state.doubted_mm) ** 2) / slide_mm2 / 2)
+    across_step = _sudden(miss_mm, miss_mm2, odds, clutter)
+    state.doubted_mm = (1 - across_step.believed) * miss_mm if wrong else state.doubted_mm
     spacing_step = _watch_spacing(state, ray, step_s, _dot(horizontal_mm, along), _along(horizontal_mm2, along))
-    bias_mm2 = _watch_bias(state, step_s, (across_step.believed - across_step.probability) * miss_mm, across)
-    _allow_for_shifts(state, step_s, (si_step, across_step, spacing_step), bias_mm2, across)
+    _allow_for_shifts(state, step_s, (si_step, across_step, spacing_step), sight)
+    _watch_baseline(state, step_s, across_step, sight)
 
     blend.write_row(bank.row, state.regressors.values, sight)
     filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2, parameters.tail_degrees, clutter)
-    alike = math.cos(math.radians(ray.seen_from.angle_deg - state.angle_deg)) ** 2
-    blend.credit(state.blend, parameters, 1 - alike * math.exp(-step_s / parameters.independent_s), step_s)
+    blend.credit(state.blend, parameters, step_s, abs(between_lines_deg(state.angle_deg, ray.seen_from.angle_deg)))
     blend.weigh(state.blend)
     state.frames, state.frame_s, state.angle_deg = state.frames + 1, ray.time_s + late_s, ray.seen_from.angle_deg
 
@@ -131,20 +148,19 @@ def observe(state: Target, ray: Ray, wrong: float) -> None:
     believed = across_step.believed
     left_mm = believed * (across_mm - _dot((x, z), sight))
     across_mm2 = believed * noise_mm2 + (1 - believed) * _along(horizontal_mm2, across)
-    # A baseline that lags across the beam lags further along it, which the last few degrees have barely shown.
-    depth_mm2 = parameters.variance_factor * _along(horizontal_mm2, along) + parameters.depth_per_bias**2 * bias_mm2
-    si_mm += ray.si_slope * (_dot((x, z), along) - ray.depth_mm)
+    depth_mm2 = parameters.variance_factor * _along(horizontal_mm2, along)
+    si_mm += (not wrong) * (ray.si_mm + overtaken_mm - si_mm) + ray.si_slope * (_dot((x, z), along) - ray.depth_mm)
     horizontal_mm = x + left_mm * across[0], z + left_mm * across[1]
     _publish(state, horizontal_mm, _turned(across_mm2, depth_mm2, across), si_mm, noise_mm2)
 
 
 @kernel
-def _observe_si(state: Target, time_s: float, step_s: float, si_mm: float, noise_mm2: float) -> tuple[float, _Step]:
+def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, odds: float) -> tuple[float, _Step]:
     """Returns SI as it is now known, and its step."""
-    parameters = state.parameters
+    parameters, step_s = state.parameters, _step_s(state, time_s)
     expected_mm, expected_mm2 = _forecast_si(state, time_s, step_s)
     miss_mm, miss_mm2 = si_mm - expected_mm, expected_mm2 + noise_mm2
-    step = _sudden(miss_mm, miss_mm2, _step_odds(parameters, step_s), 0.0)
+    step = _sudden(miss_mm, miss_mm2, odds, 0.0)
     shift_mm2 = parameters.lasting_step * step.probability * miss_mm**2 + _slip_mm2(state)
     bends_mm = _bends_mm(state, time_s, step_s)
     si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2)
@@ -171,29 +187,34 @@ def _watch_spacing(state: Target, ray: Ray, step_s: float, depth_mm: float, dept
 
 
 @kernel
-def _watch_bias(state: Target, step_s: float, miss_mm: float, across: Direction) -> float:
-    rate = min(step_s, LONGEST_STEP_S) / state.parameters.bias_s
+def _watch_baseline(state: Target, step_s: float, step: _Step, sight: Direction) -> None:
+    rate, kept = min(step_s, LONGEST_STEP_S) / state.parameters.bias_s, math.exp(-step_s / state.parameters.moving_s)
+    moving_mm2 = state.moving_mm[0] ** 2 + state.moving_mm[1] ** 2
+    moved = max(step.probability, step.believed * moving_mm2 / (moving_mm2 + SLIDE_MM**2))
     for axis in range(2):
-        state.bias_mm[axis] += rate * (miss_mm * across[axis] - state.bias_mm[axis])
-    return float(state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2)
+        miss_mm = step.size_mm * sight[axis]
+        state.bias_mm[axis] += rate * ((step.believed - step.probability) * miss_mm - state.bias_mm[axis])
+        state.moving_mm[axis] = kept * state.moving_mm[axis] + moved * miss_mm
 
 
 @kernel
-def _allow_for_shifts(
-    state: Target, step_s: float, steps: tuple[_Step, _Step, _Step], bias_mm2: float, across: Direction
-) -> None:
-    """Advances the filters. A step that is seen goes to the baseline, and makes a shift along the beam likelier."""
-    parameters, (si, sideways, spacing) = state.parameters, steps
+def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _Step], sight: Direction) -> None:
+    """Advances the filters. A step that is seen goes to the baseline, and makes a shift along the ray likelier."""
+    parameters, (si, sideways, spacing), counted_s = state.parameters, steps, min(step_s, LONGEST_STEP_S)
+    pull = (state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2) / (state.swing_mm2 + parameters.white_mm2)
     with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
     with_sideways = sideways.probability * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
-    pull = bias_mm2 / (state.swing_mm2 + parameters.white_mm2)
-    unseen = _hidden_shift(parameters, step_s) + parameters.shifts_per_bias * pull**2 * min(step_s, LONGEST_STEP_S)
-    shifting = min(unseen + with_si + with_sideways + spacing.probability, 0.999)
+    shifting = _hidden_shift(parameters, step_s) + parameters.shifts_per_bias * pull**2 * counted_s
+    shifting = min(shifting + with_si + with_sideways + spacing.probability, 0.999)
     depth_mm2 = shifting * parameters.shift_mm2 + spacing.probability * spacing.size_mm**2
     depth_mm2 += parameters.shift_per_step**2 * (with_si * si.size_mm**2 + with_sideways * sideways.size_mm**2)
+    # A move that has begun may go on after the view that showed it has gone.
+    going_mm = state.moving_mm[1] * sight[0] - state.moving_mm[0] * sight[1]
+    going_mm2 = parameters.going_on_per_s * counted_s * going_mm**2
+    seen_mm2 = parameters.lasting_step * sideways.probability * sideways.size_mm**2
     blend.advance(state.blend, parameters, state.si_surprise)
-    blend.widen(state.blend, _turned(parameters.lasting_step * sideways.probability * sideways.size_mm**2, 0.0, across))
-    blend.interact(state.blend, -math.expm1(-step_s / parameters.settling_s), shifting, _turned(0.0, depth_mm2, across))
+    blend.widen(state.blend, _turned(seen_mm2, going_mm2, sight))
+    blend.interact(state.blend, -math.expm1(-step_s / parameters.settling_s), shifting, _turned(0.0, depth_mm2, sight))
 
 
 @kernel
@@ -202,11 +223,6 @@ def _sudden(miss_mm: float, variance_mm2: float, odds: float, clutter: float) ->
     usual = math.exp(filter_bank.log_student(miss_mm**2 / variance_mm2, variance_mm2, _STEP_TAIL_DEGREES))
     step = odds / (2 * math.sqrt(variance_mm2 + miss_mm**2 + 1))
     return _Step(miss_mm, step / (usual + step + clutter), (usual + step) / (usual + step + clutter))
-
-
-@kernel
-def _step_odds(parameters: MotionParameters, step_s: float) -> float:
-    return parameters.step_odds + _hidden_shift(parameters, step_s) * (step_s > PAUSE_S / 2)
 
 
 @kernel

@@ -75,8 +75,8 @@ def _combined(forward: Result, backward: Result) -> Belief:
     surer = min((one.belief for one in (forward, backward) if one.state is State.TRACKING), key=_radius_mm)
     return replace(
         surer,
-        position_mm=_mean([belief.position_mm for belief in beliefs]),
-        rotation_deg=_mean([belief.rotation_deg for belief in beliefs if belief.learned]),
+        position_mm=_mean([(belief.position_mm, belief) for belief in beliefs]),
+        rotation_deg=_mean([(belief.rotation_deg, belief) for belief in beliefs if belief.learned]),
         predicted_mm=forward.belief.predicted_mm,
     )
 
@@ -85,8 +85,9 @@ def _radius_mm(belief: Belief) -> float:
     return belief.error95_mm or 0.0
 
 
-def _mean(vectors: list[Vector | None]) -> Vector | None:
-    if not (known := [vector for vector in vectors if vector is not None]):
+def _mean(vectors: list[tuple[Vector | None, Belief]]) -> Vector | None:
+    """A direction counts for less while it is still learning, since smoothing mends little of that."""
+    if not (known := [(vector, 1 / (1 + _radius_mm(belief) ** 2)) for vector, belief in vectors if vector]):
         return None
-    x, y, z = np.mean(known, 0).tolist()
+    x, y, z = np.average([vector for vector, _ in known], 0, [weight for _, weight in known]).tolist()
     return x, y, z
