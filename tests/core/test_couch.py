@@ -166,7 +166,7 @@ def test_a_shift_is_suggested_only_while_depth_is_known():
     assert pipeline.advice() == (0, (pytest.approx(-ERROR, abs=0.2), "plateau"))
     steps(pipeline, frames(np.arange(60, 70, 0.2), 0, at(ERROR + np.array([12, 0, -9]))))
     assert pipeline.advice().suggestion is None
-    assert pipeline.advice().arc_needed_deg > 20
+    assert pipeline.advice().arc_needed_deg >= 10
 
 
 def test_read_outs_follow_each_vendors_signs_and_varians_wrap():

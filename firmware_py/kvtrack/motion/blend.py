@@ -26,7 +26,7 @@ Direction = tuple[float, float]
 MEMBERS = LANES // 2
 """Member m is steady in lane m, and shifted in lane MEMBERS + m."""
 SET_UP_MM = 7.0
-DISSENT = 8.0
+DISSENT = 16.0
 """A 95% interval holds a rival place in full long before the rival is likely."""
 _REFUTED_PER_DEG = 0.5
 _ENDLESS_S = 1e6

@@ -13,6 +13,8 @@ ALLOWANCE_MM = 0.6
 MISFIT_LIMIT = 8.0
 """Of χ²."""
 AGREEING_FRAMES = 2
+NEGLIGIBLE_MM = 0.5
+"""Reversing a smaller shift does no more harm than the usual error in depth."""
 
 
 class CouchCheck:
@@ -37,7 +39,7 @@ class CouchCheck:
         miss_mm = position_mm - self.announced[0]
         variance = self.announced[1] + covariance_mm2 + ALLOWANCE_MM**2 * np.eye(3)
         self._frames += 1
-        self._misfit += (miss_mm @ np.linalg.solve(variance, miss_mm) - self._misfit) / min(self._frames, 2)
+        self._misfit += (miss_mm @ np.linalg.solve(variance, miss_mm) - self._misfit) / min(self._frames, 1.5)
         refuted = self._misfit > MISFIT_LIMIT and not self.mismatch
         self.mismatch |= refuted
         return bool(refuted)

@@ -13,7 +13,7 @@ from kvtrack.geometry import Floats, Vector, View, rotation_matrix
 from kvtrack.kernel_state import many
 from kvtrack.leverage import has_leverage
 from kvtrack.motion import couch_moves, step, target
-from kvtrack.motion.couch_check import CouchCheck
+from kvtrack.motion.couch_check import NEGLIGIBLE_MM, CouchCheck
 from kvtrack.motion.layout import state as layout
 from kvtrack.motion.layout.verification import REFUTED, VERIFIED
 from kvtrack.motion.methods import DepthMethod, depth_method
@@ -145,13 +145,14 @@ class MotionEstimator:
 
     def _judge_trust(self) -> None:
         """The baseline is resolved, the layout verified and a couch move confirmed by evidence, and stay so."""
-        check = self._couch_check
-        if check and check.refutes(self._state.target.position_mm, self._covariance):
-            self._doubt_baseline(check.size_mm)
-        elif not self._resolved:
-            self._resolved = bool(self._state.target.baseline_mm2 < RESOLVED_MM**2)
-        if check and check.seen_enough and self._resolved:
-            self._couch_check = None
+        if not self._resolved:
+            self._resolved = step.known_mm2(self._track) < RESOLVED_MM**2
+        if check := self._couch_check:
+            covariance_mm2 = np.diag(np.minimum(self._covariance.diagonal(), RESOLVED_MM**2 / 2))
+            if check.refutes(self._state.target.position_mm, covariance_mm2 if self._resolved else self._covariance):
+                self._doubt_baseline(check.size_mm)
+            elif check.seen_enough and self._resolved:
+                self._couch_check = None
         if self._resolved and not self._verified:
             self.refit()
             verdict = step.verify(self._track)
@@ -259,7 +260,7 @@ class MotionEstimator:
     def _begin_couch_check(self, check: CouchCheck, time_s: float) -> None:
         step.forecast(self._track, time_s + LONG_AFTER_S)
         check.announced = self._state.target.position_mm.copy(), self._covariance.copy()
-        if check.typed_mm:
+        if check.typed_mm > NEGLIGIBLE_MM:
             self._doubt_baseline(check.typed_mm)
 
     def _doubt_baseline(self, move_mm: float) -> None:

@@ -51,7 +51,7 @@ class MotionParameters(KernelState):
     """Of the evidence, which never fades: a patient's direction of motion lasts."""
     tail_degrees: float = 20.0
     """Of freedom, in the Student distribution of the innovations."""
-    scale_rate: float = 0.085
+    scale_rate: float = 0.053
     first_scale_rate: float = 0.2
     scaled_share: float = 0.2
     """How far the slow terms follow the residual's size."""
@@ -62,18 +62,17 @@ class MotionParameters(KernelState):
     activity_s: float = 1.0
 
     # A sudden shift of the baseline.
-    shift_per_step: float = 0.3
     step_odds: float = 1e-05
     """Of those that show in the frames."""
     hidden_shifts_per_s: float = 1.5e-05
     """Of those that lie wholly along the beam."""
-    shift_at_pause: float = 0.01
+    shift_at_pause: float = 0.0035
     """The probability of one while nobody was watching, and someone could have moved the couch."""
     shift_evidence: float = 0.5
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
-    shift_mm2: float = 12.0
+    shift_mm2: float = 16.0
     """A shift's variance along the beam, where it is not seen."""
-    across_step_mm: float = 6.0
+    across_step_mm: float = 5.3
     """A sudden step of this size across the beam has even odds of having come with a shift along it."""
     si_step_mm: float = 13.0
     """The same for a step along SI, which is more often an uneven breath."""
@@ -82,22 +81,22 @@ class MotionParameters(KernelState):
     caution: float = 30.0
     """The covariance allows for a shift being this much likelier than the estimate does."""
     bias_s: float = 10.0
-    shifts_per_bias: float = 0.05
+    shifts_per_bias: float = 0.035
     mv_slide_odds: float = 0.1
     moving_s: float = 1.2
     going_on_per_s: float = 4.0
     settling_s: float = 1000.0
     """After about this long, a shift has become the baseline."""
-    variance_factor: float = 0.8
+    variance_factor: float = 0.75
     """Calibrates the reported covariance against measured errors."""
 
     # SI between frames.
     si_quick_s: float = 3.6
-    si_guided_smooth: float = 0.049
+    si_guided_smooth: float = 0.019
     si_guided_mm2: float = 0.01
     si_free_mm2: float = 320.0
-    si_free_rough: float = 0.00075
-    si_rough_s: float = 0.3
+    si_free_rough: float = 0.00047
+    si_rough_s: float = 0.19
     si_slow_s: float = 260.0
     si_slow_mm2: float = 0.015
     """The least of four sizes of slow residual."""
@@ -109,7 +108,7 @@ class MotionParameters(KernelState):
     """And on its square."""
     signal_varying_mm2: float = 0.12
     signal_varying_s: float = 1.2
-    si_surprise_share: float = 0.3
+    si_surprise_share: float = 0.15
     si_variance_factor: float = 1.2
 
 

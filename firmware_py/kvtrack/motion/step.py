@@ -128,6 +128,11 @@ def learn(track: Many[Track]) -> tuple[int, int]:
 
 
 @kernel
+def known_mm2(track: Many[Track]) -> float:
+    return target.known_mm2(track[0].target)
+
+
+@kernel
 def verify(track: Many[Track]) -> int:
     return verification.verify(track[0].layout)
 

@@ -7,7 +7,7 @@ from kvtrack.geometry import Floats, Vector, between_lines_deg, to_room_axes
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import KernelState
 from kvtrack.motion import blend, breathing, filter_bank, regressors, si_filter
-from kvtrack.motion.blend import Blend, Direction
+from kvtrack.motion.blend import DISSENT, Blend, Direction
 from kvtrack.motion.breathing import Signal
 from kvtrack.motion.parameters import MotionParameters
 from kvtrack.motion.ray import Ray
@@ -95,7 +95,7 @@ def forecast(state: Target, time_s: float) -> None:
         regressors.look_ahead(state.regressors, 0.0, 0.0, _NO_SIGNAL)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
     parameters, (xx, xz, zz) = state.parameters, horizontal_mm2
-    unseen_mm2 = blend.with_odds(_hidden_shift(parameters, step_s), parameters.caution) * parameters.shift_mm2 / 2
+    unseen_mm2 = blend.with_odds(_hidden_shift(state, step_s), parameters.caution) * parameters.shift_mm2 / 2
     _publish(
         state,
         horizontal_mm,
@@ -122,7 +122,7 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     across_mm = ray.across_mm + overtaken_mm * _dot(gain_on_si(state), across) - ray.across_slope * ray.depth_mm
     noise_mm2 = ray.variance_mm2 + overtaken_mm**2 / 4
 
-    odds = JUMP_ODDS if jumped else parameters.step_odds + _hidden_shift(parameters, step_s) * (step_s > PAUSE_S / 2)
+    odds = JUMP_ODDS if jumped else parameters.step_odds + parameters.shift_at_pause * _unwatched(step_s)
     si_mm, si_step = _observe_si(state, ray.time_s + late_s, ray.si_mm + overtaken_mm, noise_mm2, odds)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
     miss_mm, miss_mm2 = across_mm - _dot(horizontal_mm, sight), _along(horizontal_mm2, sight) + noise_mm2
@@ -203,11 +203,11 @@ def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _
     parameters, (si, sideways, spacing), counted_s = state.parameters, steps, min(step_s, LONGEST_STEP_S)
     pull = (state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2) / (state.swing_mm2 + parameters.white_mm2)
     with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
-    with_sideways = sideways.probability * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
-    shifting = _hidden_shift(parameters, step_s) + parameters.shifts_per_bias * pull**2 * counted_s
+    suspected = blend.with_odds(sideways.probability, DISSENT * parameters.caution)
+    with_sideways = suspected * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
+    shifting = _hidden_shift(state, step_s) + parameters.shifts_per_bias * pull**2 * counted_s
     shifting = min(shifting + with_si + with_sideways + spacing.probability, 0.999)
     depth_mm2 = shifting * parameters.shift_mm2 + spacing.probability * spacing.size_mm**2
-    depth_mm2 += parameters.shift_per_step**2 * (with_si * si.size_mm**2 + with_sideways * sideways.size_mm**2)
     # A move that has begun may go on after the view that showed it has gone.
     going_mm = state.moving_mm[1] * sight[0] - state.moving_mm[0] * sight[1]
     going_mm2 = parameters.going_on_per_s * counted_s * going_mm**2
@@ -226,9 +226,25 @@ def _sudden(miss_mm: float, variance_mm2: float, odds: float, clutter: float) ->
 
 
 @kernel
-def _hidden_shift(parameters: MotionParameters, step_s: float) -> float:
-    unwatched = -math.expm1(-((step_s / PAUSE_S) ** 4))
-    return min(parameters.hidden_shifts_per_s * step_s + parameters.shift_at_pause * unwatched, 1.0)
+def _hidden_shift(state: Target, step_s: float) -> float:
+    """The chance of one in this step. An unannounced couch move is no likelier for there being many pauses."""
+    at_pause = max(state.parameters.shift_at_pause - state.blend.shifted, 0.0) * _unwatched(step_s)
+    return min(state.parameters.hidden_shifts_per_s * step_s + at_pause, 1.0)
+
+
+@kernel
+def _unwatched(step_s: float) -> float:
+    return -math.expm1(-((step_s / PAUSE_S) ** 4))
+
+
+@kernel
+def known_mm2(state: Target) -> float:
+    """As `baseline_mm2`, but with no caution: how well the frames so far have measured the baseline."""
+    bank = state.blend.bank
+    filter_bank.collapse(bank, bank.weight, bank.weight)
+    known_mm2 = blend.spreads_mm2(state.blend, state.regressors.values)[0]
+    blend.weigh(state.blend)
+    return known_mm2
 
 
 @kernel

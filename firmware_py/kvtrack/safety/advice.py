@@ -11,7 +11,9 @@ from kvtrack.safety.gate import Gate
 from kvtrack.safety.resting import Basis, RecentPositions
 from kvtrack.safety.result import Hold, Result, State
 
-LEAST_TURN_DEG = 10.0
+LEAST_TURN_DEG, LEAST_SWING_MM2 = 10.0, 0.1
+SUGGESTING_MM = 1.6
+"""No shift is suggested while the baseline's standard deviation is larger."""
 SUGGESTION_LASTS_S = 180.0
 """After this long without frames the target may be anywhere, so a suggested shift is withdrawn."""
 _WANTS_A_VIEW = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
@@ -36,22 +38,22 @@ class Adviser:
 
     def note(self, time_s: float, result: Result) -> None:
         belief = result.belief
-        if result.state is State.TRACKING and belief.position_mm and belief.baseline_mm2 < RESOLVED_MM**2:
-            self._recent.add(time_s, belief.position_mm, belief.couch_deg)
-        elif belief.baseline_mm2 >= RESOLVED_MM**2:  # what came before is no longer where the target is known to be
+        if belief.baseline_mm2 > SUGGESTING_MM**2:  # what came before is no longer where the target is known to be
             self.forget()
+        elif result.state is State.TRACKING and belief.position_mm:
+            self._recent.add(time_s, belief.position_mm, belief.couch_deg)
 
     def forget(self) -> None:
         self._recent.clear()
 
     def advise(self, result: Result, gate: Gate) -> Advice:
-        belief, wanted_mm = result.belief, RESOLVED_MM
-        if result.hold is Hold.UNCERTAIN:
-            wanted_mm = min(wanted_mm, gate.settings.margin_mm / SIGMAS_95 / 2)
-        waiting = result.state is State.LEARNING or result.hold is Hold.UNCERTAIN or result.faults & _WANTS_A_VIEW
-        needed_deg = turn_needed_deg(belief, wanted_mm)
-        if result.state is State.LEARNING or (waiting and needed_deg):
-            needed_deg = max(needed_deg, LEAST_TURN_DEG)
+        belief, needed_deg = result.belief, 0.0
+        if result.state is State.LEARNING or belief.baseline_mm2 > SUGGESTING_MM**2:
+            needed_deg = max(turn_needed_deg(belief, RESOLVED_MM), LEAST_TURN_DEG)
+        elif result.hold is Hold.UNCERTAIN or result.faults & _WANTS_A_VIEW:
+            wanted_mm = min(RESOLVED_MM, gate.settings.margin_mm / SIGMAS_95 / 2)
+            needed_deg = turn_needed_deg(belief, wanted_mm if result.hold is Hold.UNCERTAIN else RESOLVED_MM)
+            needed_deg = needed_deg and max(needed_deg, LEAST_TURN_DEG)
         if (resting := self._recent.resting()) is None:
             return Advice(needed_deg, None)
         x, y, z = resting.position_mm
@@ -62,5 +64,5 @@ def turn_needed_deg(belief: Belief, wanted_mm: float) -> float:
     """A view α from the last measures the unknown direction with the variance of both views' swing, over sin² α."""
     if belief.baseline_mm2 <= wanted_mm**2:
         return 0.0
-    sine2 = 2 * belief.swing_mm2 * (1 / max(wanted_mm**2, 1e-6) - 1 / belief.baseline_mm2)
+    sine2 = 2 * (belief.swing_mm2 + LEAST_SWING_MM2) * (1 / max(wanted_mm**2, 1e-6) - 1 / belief.baseline_mm2)
     return math.degrees(math.asin(math.sqrt(min(sine2, 1.0))))
