@@ -28,7 +28,7 @@ MEMBERS = LANES // 2
 SET_UP_MM = 7.0
 DISSENT = 16.0
 """A 95% interval holds a rival place in full long before the rival is likely."""
-_REFUTED_PER_DEG = 0.5
+_EVIDENCE_PER_DEG = 0.5
 _ENDLESS_S = 1e6
 _SCALE_RANGE = (1e-3, 1e3)
 _LEAST_ACTIVITY = 0.3
@@ -182,8 +182,8 @@ def credit(state: Blend, parameters: MotionParameters, step_s: float, turned_deg
     bank, lead, misfit = state.bank, 0.0, 0.0
     for m in range(MEMBERS):
         lead += state.weight[m] * (bank.log_likelihood[MEMBERS + m] - bank.log_likelihood[m])
-    # Only a turn can refute a shift along the beam.
-    factor = math.exp(min(max(parameters.shift_evidence * share * lead, -_REFUTED_PER_DEG * turned_deg), 20.0))
+    most = _EVIDENCE_PER_DEG * turned_deg  # only a turn can tell anything of a shift along the beam
+    factor = math.exp(min(max(parameters.shift_evidence * share * lead, -most), most))
     state.shifted = shifted = min(with_odds(state.shifted, factor), 1 - 1e-9)
     faded = -math.expm1(-share * parameters.independent_s / parameters.memory_s)
     for m in range(MEMBERS):

@@ -31,7 +31,7 @@ SLIDE_MM = 1.2
 """How far a target that is sliding goes between two frames."""
 WRONG_WITHIN_MM = 16.0
 """The width over which wrong sightings are spread."""
-SPACING_S, SPACING_STRAIN_MM, SPACING_ODDS = 0.7, 4.0, 1e-3
+SPACING_S, SPACING_STRAIN_MM, SPACING_ODDS = 0.7, 4.0, 2e-6
 """The markers' magnification is averaged over this long. Strain mimics this much depth, so it only raises doubt."""
 _STEP_TAIL_DEGREES = 8.0
 _NO_SIGNAL = (0.0, 0.0, 0.0)
@@ -162,7 +162,8 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
     miss_mm, miss_mm2 = si_mm - expected_mm, expected_mm2 + noise_mm2
     step = _sudden(miss_mm, miss_mm2, odds, 0.0)
     shift_mm2 = parameters.lasting_step * step.probability * miss_mm**2 + _slip_mm2(state)
-    bends_mm = _bends_mm(state, time_s, step_s)
+    quick_mm, slow_mm, _ = _bends_mm(state, time_s, step_s)
+    bends_mm = quick_mm + step.probability * miss_mm, slow_mm, 0.0  # a sudden step is no speed
     si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2)
     si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
 
@@ -203,7 +204,7 @@ def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _
     parameters, (si, sideways, spacing), counted_s = state.parameters, steps, min(step_s, LONGEST_STEP_S)
     pull = (state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2) / (state.swing_mm2 + parameters.white_mm2)
     with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
-    suspected = blend.with_odds(sideways.probability, DISSENT * parameters.caution)
+    suspected = sideways.believed * blend.with_odds(sideways.probability, DISSENT * parameters.caution)
     with_sideways = suspected * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
     shifting = _hidden_shift(state, step_s) + parameters.shifts_per_bias * pull**2 * counted_s
     shifting = min(shifting + with_si + with_sideways + spacing.probability, 0.999)
