@@ -44,12 +44,20 @@ def test_an_rpm_file_is_set_against_the_first_frame_and_names_nobody(tmp_path):
         run("infer", *arguments)
 
 
+def test_the_start_is_that_of_the_first_row_even_if_it_is_blank(tmp_path):
+    (tmp_path / "a.csv").write_text(SIGHTINGS)
+    (tmp_path / "b.csv").write_text("time_s,breathing\n5,\n5.1,1\n5.3,2\n")
+    rows = kvtrack.infer(tmp_path / "a.csv", breathing=tmp_path / "b.csv", breathing_start_s=0)
+    assert rows.dropna(subset="breathing")["time_s"].tolist() == [100.1, 100.3]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("0,1\n0.1,2\n", r"runs from -100.0 to -99.9 s after the first frame, so it meets no frame"),
         ("0,1\n40,2\n80,3\n", "40 s apart; name the time column time_s or time_ms"),
         ("100,1\n100.2,2\n100.1,3\n", "line 3, time: not later than the row before"),
+        ("time_s,breathing\nabout 100,1\n100.1,2\n100.2,3\n", "line 2, time: not a plain number"),
         ("100,1,7\n100.1,2,7\n", "expected two columns, or a header"),
         ("time_s,breathing\n100,0,1,5\n100,1,2,5\n", "is a decimal comma splitting numbers"),
     ],

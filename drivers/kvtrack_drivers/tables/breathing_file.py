@@ -11,7 +11,7 @@ import numpy as np
 
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
-from kvtrack_drivers.tables.table import Row, Table, mostly_numbers
+from kvtrack_drivers.tables.table import Row, Table, is_number, mostly_numbers
 
 MAX_VALUE = 1e15
 LONGEST_STEP_S, SHORTEST_STEP_S = 1.0, 1e-3
@@ -26,10 +26,14 @@ class Signal(NamedTuple):
     value: Floats
     flagged: int = 0
     """How many of the samples the sensor itself marked as irregular or lost."""
+    blank_s: float = 0.0
+    """From the file's first row to the first that holds a value."""
 
 
 def read_breathing(path: Path) -> Signal:
-    table = Table(path, mostly_numbers, "row with a time and an amplitude")
+    table = Table(
+        path, lambda cells: mostly_numbers(cells) or bool(_header_columns(cells)), "row with a time and an amplitude"
+    )
     layout = "".join(match[1] for title in table.titles if (match := _VXP_LAYOUT.match(title)))
     columns, per_s = _vxp_columns(table, layout) if layout or path.suffix.lower() == ".vxp" else _named_columns(table)
     rows = _whole_rows(table)
@@ -43,7 +47,8 @@ def read_breathing(path: Path) -> Signal:
     step_s = np.median(np.diff(time)) / per_s
     if not SHORTEST_STEP_S / 2 < step_s <= LONGEST_STEP_S:
         raise InputError(path, f"its samples are {step_s:g} s apart; name the time column time_s or time_ms, as it is")
-    return Signal(time[known] / per_s, value[known], int(np.sum(flag[0][known] < 0)) if flag else 0)
+    flagged = int(np.sum(flag[0][known] < 0)) if flag else 0
+    return Signal(time[known] / per_s, value[known], flagged, (time[known][0] - time[0]) / per_s)
 
 
 def _whole_rows(table: Table) -> list[Row]:
@@ -53,7 +58,10 @@ def _whole_rows(table: Table) -> list[Row]:
         table.rows.pop()
     for row in table.rows:
         if any(row.cells[len(first.cells) :]):
-            raise table.refuse(row, "more cells than the first row has; is a decimal comma splitting numbers?")
+            raise table.refuse(row, "more cells than the first line has; is a decimal comma splitting numbers?")
+    if _header_columns(first.cells):  # joined files repeat it, and a row of units may follow it
+        rows = [row for row in table.rows if row.cells != first.cells]
+        table.rows = rows[1:] if rows and not re.search(r"\d", "".join(rows[0].cells)) else rows
     return table.rows
 
 
@@ -64,18 +72,21 @@ def _vxp_columns(table: Table, told: str) -> tuple[dict[str, int], float]:
     return {name: layout.index(name) for name in ("timestamp", "amplitude", "validflag") if name in layout}, 1000.0
 
 
+def _header_columns(cells: list[str]) -> tuple[dict[str, int], float] | None:
+    """The places of the time and the signal, and the time's units in a second, if these cells name them."""
+    keys = [re.sub(r"[^a-z]", "", cell.lower()) for cell in cells]
+    times = [(k, match[1] or "s") for k, key in enumerate(keys) if (match := _TIME.fullmatch(key))]
+    others = [k for k, key in enumerate(keys) if key and not _TIME.fullmatch(key)]
+    signals = others if len(others) == 1 else [k for k in others if _SIGNAL.fullmatch(keys[k])]
+    if len(times) != 1 or len(signals) != 1 or "=" in "".join(cells) or any(map(is_number, cells)):
+        return None
+    return {"time": times[0][0], "breathing": signals[0]}, 1000.0 if times[0][1][0] == "m" else 1.0
+
+
 def _named_columns(table: Table) -> tuple[dict[str, int], float]:
     """Two columns need no header: they are seconds and the amplitude."""
-    for title in reversed(table.titles):
-        cells = re.split(r"[\t;|,]" if re.search(r"[\t;|,]", title) else r" +(?![ (\[])", title.lstrip("# "))
-        keys = [re.sub(r"[^a-z]", "", cell.lower()) for cell in cells]
-        times = [(k, match[1] or "s") for k, key in enumerate(keys) if (match := _TIME.fullmatch(key))]
-        others = [k for k, key in enumerate(keys) if key and not _TIME.fullmatch(key)]
-        signals = others if len(others) == 1 else [k for k in others if _SIGNAL.fullmatch(keys[k])]
-        if len(times) == len(signals) == 1:
-            if any(table.rows[0].cells[len(keys) :]):
-                raise table.refuse(table.rows[0], "more cells than names; is a decimal comma splitting numbers?")
-            return {"time": times[0][0], "breathing": signals[0]}, 1000.0 if times[0][1][0] == "m" else 1.0
+    if named := _header_columns(table.rows[0].cells):
+        return named
     if table.width != 2:
         raise table.refuse(table.rows[0], "expected two columns, or a header row that names time_s and breathing")
     time, signal = (k for k, cell in enumerate(table.rows[0].cells) if cell)

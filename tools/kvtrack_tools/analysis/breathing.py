@@ -57,9 +57,11 @@ class ExternalSignal(NamedTuple):
         yield from waiting
 
     def _samples(self, first_s: float, last_s: float) -> Iterator[Breathing]:
-        time_s, value, _ = self.signal
+        time_s, value, _, blank_s = self.signal
         if self.start_s is not None:
-            time_s = time_s - time_s[0] + first_s + self.start_s
+            if not math.isfinite(self.start_s):
+                raise InputError("--breathing-start-s", "not a number")
+            time_s = time_s - time_s[0] + blank_s + first_s + self.start_s
         if not (time_s[0] <= max(first_s, last_s) and time_s[-1] >= first_s):
             runs = f"it runs from {time_s[0] - first_s:z.1f} to {time_s[-1] - first_s:z.1f} s after the first frame"
             raise InputError(self.source, f"{runs}, so it meets no frame; {HOW_TO_ALIGN}")

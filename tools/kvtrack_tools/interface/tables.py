@@ -56,7 +56,7 @@ def external_signal(breathing: Table | None, start_s: float | None) -> ExternalS
     known = np.isfinite(value)
     if known.sum() < 2 or not (np.diff(time_s) > 0).all():
         raise InputError("breathing", "needs at least two samples, with times that rise")
-    return ExternalSignal(Signal(time_s[known], value[known]), "breathing", start_s)
+    return ExternalSignal(Signal(time_s[known], value[known], 0, time_s[known][0] - time_s[0]), "breathing", start_s)
 
 
 def _columns(table: pd.DataFrame, name: str) -> dict[str, ArrayLike]:

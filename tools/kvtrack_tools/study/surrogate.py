@@ -31,7 +31,7 @@ def signal_key(path: Path) -> str:
 def with_signal(fraction: Fraction, path: Path) -> Fraction:
     """The signal and the trace begin together."""
     signal = read_breathing(path)
-    signal = signal._replace(time_s=signal.time_s - signal.time_s[0])
+    signal = signal._replace(time_s=signal.time_s - signal.time_s[0] + signal.blank_s)
     if signal.time_s[-1] < fraction.trace.duration_s - MOST_UNCOVERED_S:
         raise InputError(path, f"lasts {signal.time_s[-1]:.0f} s, but its trace {fraction.trace.duration_s:.0f} s")
     return replace(fraction, signal=signal)
