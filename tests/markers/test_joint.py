@@ -291,3 +291,12 @@ def test_a_marker_that_the_operator_skips_is_named_and_excluding_it_restores_tra
     assert watcher.result.belief.left_out == (1,)
     watcher.pipeline.update(MarkerExcluded(1))
     assert watcher.watch(55).confirmed[-1]
+
+
+def test_the_last_marker_of_three_is_reported_but_not_relied_on():
+    watcher = confirmed_watcher()
+    watcher.scene.faults = [Injection(kind="marker-gone", marker=marker) for marker in (1, 2)]
+    seen = watcher.watch(30)
+    assert set(seen.faults) == {Fault.TOO_FEW_MARKERS}
+    assert np.isnan(seen.error_mm[:, :2]).all()
+    assert seen.error_mm[:, 2].max() < 0.3

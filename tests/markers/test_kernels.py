@@ -34,7 +34,7 @@ def test_the_strongest_blobs_are_the_markers():
     region = region_around(frame.pixels, frame.panel[1:], (60.0, 60.0), 1)
     maps, blobs = maps_for(region), many(Blob, 3)
     flatten(frame.pixels, region, maps)
-    match(maps, region, Template(3.0, 0.0, any_direction=True), blobs)
+    match(maps, region, Template(3.0, 0.0, any_direction=True), np.inf, blobs)
     truth = np.column_stack(to_pixel(*scene.sightings(0.0, 0.0).uv_mm.T, frame.panel))
     np.testing.assert_allclose(np.column_stack([blobs["column"], blobs["row"]])[blobs["row"].argsort()], truth, atol=1)
 
@@ -48,7 +48,7 @@ def test_the_swept_table_gives_the_plain_conditional_mean_without_the_outlier():
     places_mm2, seen = as_planned(plan.positions_mm).places_mm2, np.kron(np.eye(4), [(0.8, 0, -0.6), (0, 1, 0)])
     joint = seen @ places_mm2 @ seen.T + np.kron(np.ones((4, 4)), 9 * np.eye(2)) + 0.12**2 * np.eye(8)
 
-    fill_table(table, tracks, places_mm2, View(np.degrees(np.arctan2(0.6, 0.8)), 1000.0, 1500.0), 0.0)
+    fill_table(table, tracks, places_mm2, View(np.degrees(np.arctan2(0.6, 0.8)), 1000.0, 1500.0), 0.0, 3.0)
     np.testing.assert_allclose(table[:8, :8], joint)
     gate(table, tracks)
 

@@ -128,3 +128,25 @@ def test_a_marker_whose_score_dips_counts_for_less_but_one_that_is_always_low_do
     assert Run(case, TRIANGLE).position == pytest.approx(unscored)
     case.scores[dips, 0] = 0.5
     assert rms((Run(case, TRIANGLE).position - case.truth)[dips, 1]) < 0.7 * rms((unscored - case.truth)[dips, 1])
+
+
+@pytest.mark.parametrize("creep_mm", [(0, 8, 0), (5, -4, 5)])
+def test_a_change_of_spacing_between_two_markers_is_doubt_about_the_position(creep_mm):
+    case = fraction(markers=TRIANGLE[:2])
+    moved = fraction(markers=TRIANGLE[:2] + np.array([creep_mm, (0, 0, 0)]))
+    share = np.clip((np.arange(len(case.uv)) - 100) / 150, 0, 1)[:, None, None]
+    case.uv[:] += share * (moved.uv - case.uv)
+    run = Run(case, TRIANGLE[:2])
+    radius_mm = np.array([estimate.error95_mm for estimate in run.estimates])
+    assert run.trusted[80:120].all()
+    assert (run.error < np.maximum(radius_mm, 2.0))[run.trusted].all()  # the first 2 mm or so look like strain
+
+
+def test_strain_that_follows_the_breath_is_learned():
+    time = np.arange(0, 60, 0.2)
+    case = fraction(markers=FIVE)
+    case.uv[:, 0, 1] += 1.5 * 0.1 * breathing(time)[:, 1]
+    spreads_mm = []
+    before = {290: lambda estimator: spreads_mm.extend(np.diag(estimator.predict(time[290]).places_mm2) ** 0.5)}
+    assert Run(case, FIVE, before=before).trusted[100:].all()
+    assert max(spreads_mm[1::3]) < 0.15

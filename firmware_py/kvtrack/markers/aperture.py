@@ -23,6 +23,7 @@ _PENUMBRA = 0.4  # a fall in ln I within 3 cells, beyond the marker's own, that 
 _UNEVEN, _UNEVEN_PER_OPACITY = 0.07, 1.2
 """How much the pixels round a marker may differ. By a steeper edge, a leaf's corner leaves a spot as dark as it."""
 _SAMPLE_CELLS = 4
+_CLUTTER = 0.04  # of a marker's opacity
 
 
 def portal_cell_mm(marker: Marker) -> float:
@@ -84,8 +85,11 @@ def open_part(pixels: Counts, region: Region, least: float) -> tuple[Region, flo
 
 
 @kernel
-def flatten_open_field(pixels: Counts, region: Region, least: float, opacity: float, maps: Cells) -> None:
-    """Leaves the darkness in maps[0], and uses the other three."""
+def flatten_open_field(pixels: Counts, region: Region, least: float, opacity: float, maps: Cells) -> float:
+    """Leaves the darkness in maps[0], and uses the other three. Returns the most that its smoothed noise can be.
+
+    In a narrow field, what is left of the leaves' corners would otherwise be taken for noise.
+    """
     darkness, first, second, brightest = maps[0], maps[1], maps[2], maps[3]
     columns, count = region.columns, region.columns * region.rows
     log_cells(pixels, region, darkness, first)
@@ -100,16 +104,30 @@ def flatten_open_field(pixels: Counts, region: Region, least: float, opacity: fl
     _spread_out(second, first, count, columns, 1.0)
     _spread_out(first, second, count, 2 * columns, 1.0)  # which is now minus the closing
     floor, penumbra = f32(math.log(max(least, 1.0) * region.binning**2)), f32(_PENUMBRA - math.log(1 - opacity))
+    deepest = f32(-math.log(1 - opacity))  # or a leaf's tip would count as so much noise that it hid a marker
     for i in range(count):
         level, dip, fall = darkness[i], -second[i] - darkness[i], brightest[i] - darkness[i]
-        darkness[i] = dip if (level > floor) & (fall < penumbra) else f32(0)
+        darkness[i] = (dip if dip < deepest else deepest) if (level > floor) & (fall < penumbra) else f32(0)
     clear_border(darkness, region)
-    total, known = f32(0), f32(0)
-    for i in range(count):
-        total, known = total + darkness[i], known + (f32(1) if darkness[i] != 0 else f32(0))
-    bias = total / _larger(known, f32(1))  # a closing rides on the noise's peaks
+    noise = _cell_noise(darkness, count)
+    bias = f32(0.6 * noise)  # a closing rides on the noise's peaks
     for i in range(count):
         darkness[i] -= bias if darkness[i] != 0 else f32(0)
+    return max(0.6 * noise, _CLUTTER * opacity)
+
+
+@kernel
+def _cell_noise(darkness: Cells, count: int) -> float:
+    """The standard deviation that the steps between neighbouring open cells imply, with the largest cut down."""
+    noise = 1.0
+    for _ in range(3):
+        total, known, cap = f32(0), f32(0), f32(2.5 * noise)
+        for i in range(count - 1):
+            first, second = darkness[i], darkness[at(i + 1)]
+            both, step = f32(1) if first * second != 0 else f32(0), abs(first - second)
+            total, known = total + both * (step if step < cap else cap), known + both
+        noise = 0.9 * float(total) / max(float(known), 1.0)
+    return noise
 
 
 @kernel

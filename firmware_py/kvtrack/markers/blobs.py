@@ -48,7 +48,7 @@ def half_axis_mm(marker: Marker) -> float:
 
 
 @kernel
-def match(maps: Cells, region: Region, template: Template, blobs: Many[Blob]) -> None:
+def match(maps: Cells, region: Region, template: Template, most_noise: float, blobs: Many[Blob]) -> None:
     """Fills `blobs`, strongest first, from the darkness in maps[0]. Overwrites all four maps."""
     for k in range(len(blobs)):
         blobs[k].strength = 0.0
@@ -61,7 +61,7 @@ def match(maps: Cells, region: Region, template: Template, blobs: Many[Blob]) ->
         known += int(smooth[i] != 0)
     blend(smooth, trial, count, 1, 0.25)
     blend(trial, smooth, count, columns, 0.25)
-    noise = _spread(smooth, count, known)
+    noise = min(_spread(smooth, count, known), most_noise)
     fan = _fan_size(template, region.binning)
     _sum_along(smooth, best, region, _fan_member(template, region.binning, 0))
     for i in range(count if fan > 1 else 0):

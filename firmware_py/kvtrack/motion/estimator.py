@@ -29,6 +29,7 @@ VIEWS_DISAGREE_S = 1.0
 """The fault stands this long after an MV frame. A hold stops those, so it must clear without them."""
 LONG_AFTER_S = 5.0
 """By then a forecast no longer leans on the phase of the last breath."""
+MOST_RELEARNINGS = 3
 _ZERO = (0.0, 0.0, 0.0)
 
 
@@ -84,7 +85,7 @@ class MotionEstimator:
         self._couch_check: CouchCheck | None = None
         self._left_out: tuple[int, ...] = ()
         self._resolved = self._verified = self._refuted = self._refit_due = False
-        self._confirmed = True
+        self._confirmed, self._relearnings = True, 0
         self._imaged_s = self._views_disagree_s = -math.inf
 
     def predict(self, time_s: float) -> Expected:
@@ -192,7 +193,9 @@ class MotionEstimator:
         return None if math.isnan(rotation_deg[0]) else rotation_deg
 
     def _refuse(self, outcome: int, exposure: Exposure) -> Belief:
-        if outcome == step.TOO_FEW:
+        if outcome == step.LOST_EARLY:
+            self._relearn_layout()
+        if outcome in (step.TOO_FEW, step.LOST_EARLY):
             missing = np.flatnonzero(self._state.layout.active * (self._state.layout.weights == 0)).tolist()
             return replace(self._belief, faults=Fault.TOO_FEW_MARKERS, left_out=tuple(missing))
         if outcome == step.LIKELY_STEP:
@@ -229,11 +232,13 @@ class MotionEstimator:
     def refit(self) -> None:
         if self._refit_due:
             self._refit_due = False
-            migrated, left_out = step.learn(self._track)
+            migrated, left_out, lost_early = step.learn(self._track)
             self._left_out = tuple(k for k in range(self._marker_count) if left_out >> k & 1) if left_out else ()
             if migrated >= 0:
                 self.exclude(migrated)
                 self._start_layout()
+            elif lost_early:
+                self._relearn_layout()
             if self._method and self._state.layout.beam == step.KV:
                 self._method.refit()
         if self._predictor:
@@ -290,6 +295,12 @@ class MotionEstimator:
         layout.start(self._state.layout, self._planned_mm, self._marker_count)
         self._verified = self._refuted = False
         self._belief = replace(self._belief, learned=False)
+
+    def _relearn_layout(self) -> None:
+        """Only a few times, or a marker that keeps fading would keep the rest from being verified."""
+        if self._relearnings < MOST_RELEARNINGS:
+            self._relearnings += 1
+            self._start_layout()
 
     def _count_active(self) -> None:
         state = self._state.layout

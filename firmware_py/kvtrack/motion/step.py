@@ -18,7 +18,7 @@ from kvtrack.motion.matrices import form
 from kvtrack.motion.ray import Ray
 from kvtrack.motion.target import Target
 
-LOCATED, TOO_FEW, OFF_PLAN, SHAPE_LOST, DOUBTED, LIKELY_STEP, UNUSED = range(7)
+LOCATED, TOO_FEW, OFF_PLAN, SHAPE_LOST, DOUBTED, LIKELY_STEP, UNUSED, LOST_EARLY = range(8)
 """What became of a frame. Only a located one is learned from; a likely step is doubted, but has a position."""
 KV, MV = 0, 1
 DISAGREEMENT_S = 2.0
@@ -90,12 +90,17 @@ def locate(
     forecast(track, time_s)
     layout.beam = beam
     seen, score = scores.weigh(layout, uv_mm, match_scores)
-    if seen < _fewest_markers(state):
+    too_few = seen < _fewest_markers(state)
+    if too_few and (beam == MV or seen < 2 or layout.verified):
         return TOO_FEW if beam == KV else UNUSED
     x, z = to_room_axes(1.0, 0.0, seen_from)
     across, along, expected_mm = (x, 0.0, z), (-z, 0.0, x), _position(state)
     ray = body.fit(layout, time_s, seen_from, uv_mm, sigma_mm, expected_mm, form(covariance, along, along))
     agreeing = body.count_as_planned(layout)
+    if too_few:  # but how two lie tells the tracker where to look for the third
+        if agreeing == seen:
+            body.learn(layout)
+        return LOST_EARLY if body.has_lost_marker(layout) else TOO_FEW
     agree = agreeing >= min(seen, 2 if layout.verified else QUORUM) and 2 * agreeing > seen
     state.si_miss_mm, state.si_miss_mm2 = ray.si_mm - expected_mm[1], form(covariance, _UP, _UP) + ray.variance_mm2
     views_agree = not agree or _views_agree(state, beam)
@@ -121,10 +126,13 @@ def locate(
 
 
 @kernel
-def learn(track: Many[Track]) -> tuple[int, int]:
-    """The layout takes in the frame just located. Returns a marker that has migrated, or −1, and those left out."""
+def learn(track: Many[Track]) -> tuple[int, int, bool]:
+    """The layout takes in the frame just located.
+
+    Returns a marker that has migrated, or −1; those left out; and whether one was lost before it had been verified.
+    """
     layout = track[0].layout
-    return body.learn(layout), layout.left_out
+    return body.learn(layout), layout.left_out, body.has_lost_marker(layout)
 
 
 @kernel

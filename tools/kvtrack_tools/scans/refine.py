@@ -117,7 +117,7 @@ def _usable(sightings: Sightings, result: Result) -> bool:
     if sightings.exposure.source != "kv":
         return False
     mistimed = result.faults & CLOCK_FAULTS and np.isnan(sightings.uv_mm).all()
-    return not (mistimed or sightings.faults & ~Fault.LOW_SCORE)
+    return not (mistimed or sightings.faults & ~(Fault.LOW_SCORE | Fault.TOO_FEW_MARKERS))
 
 
 def _gather(

@@ -47,18 +47,22 @@ def learn_axis(track: Track, target: Target) -> None:
 
 @kernel
 def have_planned_lengths(tracks: Many[Track]) -> bool:
-    """Whether most of the markers now seen are as long as the plan says. A coil may have curled a little."""
+    """Whether most of the markers now seen are as long as the plan says."""
     votes = 0
     for k in range(len(tracks)):
-        track = tracks[k]
-        axis, allowed_mm = track.axis, _LENGTH_ERROR * track.half_axis_mm + _LENGTH_ERROR_MM
-        known_mm2 = axis[_VECTOR, 0] ** 2 + axis[_VECTOR, 1] ** 2 + axis[_VECTOR, 2] ** 2
-        unknown_mm2 = 2 * (axis[0, 0] + axis[1, 1] + axis[2, 2])  # one view cannot tell a short rod from a tilted one
-        too_long = math.sqrt(known_mm2) > track.half_axis_mm + allowed_mm
-        too_short = math.sqrt(known_mm2 + unknown_mm2) < track.half_axis_mm - allowed_mm * (2 if track.flexible else 1)
-        if track.found:
-            votes += -1 if too_long or too_short else 1
+        if tracks[k].found:
+            votes += 1 if has_planned_length(tracks[k]) else -1
     return votes > 0
+
+
+@kernel
+def has_planned_length(track: Track) -> bool:
+    """A coil may have curled a little."""
+    axis, allowed_mm = track.axis, _LENGTH_ERROR * track.half_axis_mm + _LENGTH_ERROR_MM
+    known_mm2 = axis[_VECTOR, 0] ** 2 + axis[_VECTOR, 1] ** 2 + axis[_VECTOR, 2] ** 2
+    unknown_mm2 = 2 * (axis[0, 0] + axis[1, 1] + axis[2, 2])  # one view cannot tell a short rod from a tilted one
+    shortest_mm = track.half_axis_mm - allowed_mm * (2 if track.flexible else 1)
+    return math.sqrt(known_mm2) <= track.half_axis_mm + allowed_mm and math.sqrt(known_mm2 + unknown_mm2) >= shortest_mm
 
 
 @kernel

@@ -48,14 +48,16 @@ class Follower:
         last, self._last = self._last or exposure, exposure
         since = float(abs(exposure.time_s - last.time_s)), abs(turn_deg(last.view.angle_deg, exposure.view.angle_deg))
         uv_mm, scores, sigma_mm = np.empty((count, 2)), np.empty(count), np.empty(count)
-        reliable, self.unseen_s = track_frame(
+        seen, reliable, self.unseen_s = track_frame(
             *(self._targets, self.tracks, self._blobs, self._workspaces),
             *(frame.pixels, exposure.view, frame.panel, since),
             *(expected.position_mm, expected.covariance_mm2, expected.places_mm, expected.places_mm2),
             *(expected.planned_mm, expected.couch, uv_mm, scores, sigma_mm),
         )
         self._unlearned = not self._portal
-        faults = NO_FAULT if reliable or self._portal else Fault.GHOST_IMAGE if self.target.ghost else Fault.LOW_SCORE
+        faults = NO_FAULT
+        if not (reliable or self._portal):
+            faults = Fault.GHOST_IMAGE if self.target.ghost else Fault.TOO_FEW_MARKERS if seen else Fault.LOW_SCORE
         return Sightings(exposure, uv_mm, scores, faults, False, frame.panel, sigma_mm=sigma_mm)
 
     def learn(self) -> None:

@@ -19,7 +19,6 @@ _TURN_PER_MM, _LONGEST_TURNING_MM = math.radians(0.4), 8.0
 _NEWCOMER_GATE, _GATE, _FAMILIAR_GATE = 11.0, 16.0, 40.0  # χ² with two degrees of freedom
 _FAMILIAR_S = 0.5
 _JITTER_MM2 = 0.12**2
-_SHIFT_MM2 = 3.0**2  # about the step that the blobs agreed on
 _DEPTH_MM2 = 6.0**2
 
 
@@ -49,8 +48,13 @@ def place_markers(
 
 
 @kernel
-def fill_table(table: Floats, tracks: Many[Track], places_mm2: Floats, view: View, step_mm: float) -> None:
-    """The covariance of the expected places. A step that the belief did not expect may strain and turn the tissue."""
+def fill_table(
+    table: Floats, tracks: Many[Track], places_mm2: Floats, view: View, step_mm: float, shift_mm: float
+) -> None:
+    """The covariance of the expected places, which may all be out by `shift_mm` together.
+
+    A step of `step_mm` that the belief did not expect may have strained and turned the tissue.
+    """
     right_x, right_z = to_room_axes(1.0, 0.0, view)
     directions = (right_x, 0.0, right_z), (0.0, 1.0, 0.0)
     own_mm2 = _JITTER_MM2 + (STRAIN * step_mm) ** 2
@@ -58,7 +62,7 @@ def fill_table(table: Floats, tracks: Many[Track], places_mm2: Floats, view: Vie
     for i in range(2 * len(tracks)):
         for j in range(i + 1):
             first, second, a, b = tracks[i // 2], tracks[j // 2], 3 * (i // 2), 3 * (j // 2)
-            total = _SHIFT_MM2 * (i % 2 == j % 2) + own_mm2 * (i == j)
+            total = shift_mm**2 * (i % 2 == j % 2) + own_mm2 * (i == j)
             for p in range(3):
                 for q in range(3):
                     total += directions[i % 2][p] * places_mm2[a + p, b + q] * directions[j % 2][q]

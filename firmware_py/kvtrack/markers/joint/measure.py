@@ -7,6 +7,7 @@ from kvtrack.jit import kernel
 from kvtrack.kernel_state import Many
 from kvtrack.markers.joint.capsule import gather, hidden_share, shade_neighbours
 from kvtrack.markers.joint.identity import is_present
+from kvtrack.markers.joint.search import is_clear_of_leaves
 from kvtrack.markers.joint.shadow import fit_shadow
 from kvtrack.markers.joint.state import Target, Track, Workspace
 
@@ -27,7 +28,9 @@ _ROTATION_SLACK = 0.03
 _HIDDEN_SHARE = 0.3
 _MERGED_RADII = 3.0
 _MOST_PRESENCE = 5.0  # log odds
-_PORTAL_STRENGTH = 6.0
+_ANATOMY_CONTRAST, _THINNEST = 0.025, 0.04  # a marker that stops less cannot be told from what a leaf leaves
+_LONG_MM = 1.4  # from the centre to the end
+_PORTAL_STRENGTH, _MOST_PORTAL_STRUCTURE = 6.0, 0.27
 _PALEST, _PALEST_ALONE, _DARKEST = 0.15, 0.33, 1.5  # in an MV frame, of what so much gold would stop
 
 
@@ -44,9 +47,11 @@ def start_fits(target: Target, tracks: Many[Track]) -> None:
         # A coil's bow is measured from its axis, whichever way that points.
         way = track.half_column * track.expected_half_column + track.half_row * track.expected_half_row
         track.bow = track.bow if is_present(track) and way > 0 else 0.0
-        recognisable = not target.portal and (track.usual_contrast > 0 or track.half_axis_mm == 0)
+        recognisable = track.on_panel if target.portal else track.usual_contrast > 0 or track.half_axis_mm == 0
         track.fitted = track.unsettled = not track.excluded and (track.matched or track.merged or recognisable)
         track.contrast = min(CONTRAST_PER_DARKNESS * track.darkness, 0.9) if track.matched else usual
+        if target.portal:
+            track.contrast = track.opacity / 2
         if is_present(track):
             track.contrast = track.usual_contrast
         # One that has been missing must first show itself in what the others leave unexplained.
@@ -108,17 +113,25 @@ def judge(target: Target, tracks: Many[Track], following: bool) -> None:
 
 
 @kernel
-def judge_portal(target: Target, tracks: Many[Track]) -> None:
+def judge_portal(pixels: Counts, target: Target, tracks: Many[Track]) -> None:
     """Leaves come and go, so an MV frame has no history to go by. But with no scatter, gold's contrast is known."""
     for k in range(len(tracks)):
         track = tracks[k]
         # A steel clip has a third of that contrast.
-        palest = track.opacity * (_PALEST if target.matched > 1 else _PALEST_ALONE)
+        palest = track.opacity * (_PALEST if target.matched > 1 and track.matched else _PALEST_ALONE)
         half_mm = math.hypot(track.half_column, track.half_row) / track.scale
         end_on = (track.half_axis_mm + track.radius_mm) / (min(half_mm, track.half_axis_mm) + track.radius_mm)
-        track.found = track.fitted and track.matched and track.strength > _PORTAL_STRENGTH and not track.merged
-        track.found &= palest < track.contrast < _DARKEST * end_on * track.opacity
-        track.found &= _same_shape(track, _SHAPE_GATE) and _is_no_edge(track, 1.5)
+        track.found = track.fitted and track.strength > _PORTAL_STRENGTH and not track.merged
+        track.found &= track.opacity > _THINNEST
+        for end in (-1, 1):  # a long one that a leaf cuts short has lost its centre
+            column, row = track.column + end * track.half_column, track.row + end * track.half_row
+            track.found &= half_mm < _LONG_MM or is_clear_of_leaves(pixels, target, track, column, row)
+        track.found &= track.tilt_per_mm < track.contrast
+        track.found &= max(palest, _ANATOMY_CONTRAST) < track.contrast < _DARKEST * end_on * track.opacity
+        track.found &= (
+            _same_shape(track, _SHAPE_GATE)
+            and track.structure < _MOST_PORTAL_STRUCTURE * track.contrast + track.contrast / track.strength
+        )
 
 
 @kernel

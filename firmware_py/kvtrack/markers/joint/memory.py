@@ -4,7 +4,7 @@ import math
 
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import Many
-from kvtrack.markers.joint.axis import age_axis, forget_axis, learn_axis
+from kvtrack.markers.joint.axis import age_axis, forget_axis, has_planned_length, learn_axis
 from kvtrack.markers.joint.identity import mark_swaps
 from kvtrack.markers.joint.measure import CONTRAST_PER_DARKNESS, contrast_change
 from kvtrack.markers.joint.state import Target, Track
@@ -67,9 +67,12 @@ def learn_frame(targets: Many[Target], tracks: Many[Track]) -> None:
         track.clicked = False
     mark_swaps(tracks)
     for k in range(len(tracks)):
-        # What little was learned of one that is lost early may have been learned from a clip, or from a neighbour.
-        if tracks[k].swapped or (tracks[k].seen_deg < _ESTABLISHED_DEG and tracks[k].unseen_s > _RETRY_S):
-            _forget_track(tracks[k])
+        # One that is lost early, or had grown the wrong length, may have been learned from a clip or a neighbour.
+        track = tracks[k]
+        if track.swapped or (
+            track.unseen_s > _RETRY_S and (track.seen_deg < _ESTABLISHED_DEG or not has_planned_length(track))
+        ):
+            _forget_track(track)
 
 
 @kernel

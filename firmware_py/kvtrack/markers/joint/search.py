@@ -23,6 +23,7 @@ PORTAL_WIDE_MM = 16.0, 7.0
 _REACH_SIGMAS = 3.0
 CLEAR_LEAD = 4.0
 _KNOWN_SI_MM = 7.0  # less than the set-up error
+_WELL_KNOWN_MM, _FAINT_EVIDENCE = 1.5, 20.0
 _RING_MM = 1.0  # from a marker's side to the pixels that must be in the open field
 _CLOSE_EVIDENCE = 10.0  # for each marker, to be content with the closest search
 _LEAST_REACH = 9.0  # radii; in a smaller window a large marker would itself be most of the clutter
@@ -66,6 +67,24 @@ def look(pixels: Counts, target: Target, tracks: Many[Track], blobs: Many[Blob],
 
 
 @kernel
+def look_where_expected(pixels: Counts, target: Target, tracks: Many[Track]) -> bool:
+    """Takes the step that the belief expects, if that is well known and the markers may be there without making blobs.
+
+    The fit sees more than the search does: markers at the limit of the noise, and those beside a leaf.
+    """
+    faint = target.locked and target.unseen_s < GAP_S and target.usual_evidence < _FAINT_EVIDENCE and target.wanted > 1
+    unopposed = target.portal and (target.near or target.evidence < _FAINT_EVIDENCE)
+    if not (faint or unopposed) or max(target.sigma_across, target.sigma_up) > _WELL_KNOWN_MM:
+        return False
+    target.step_across, target.step_up, target.near = target.expected_across, target.expected_up, True
+    target.matched = 0
+    for k in range(len(tracks)):
+        tracks[k].matched = False
+    target.on_panel = _count_on_panel(pixels, target, tracks)
+    return target.on_panel > 0
+
+
+@kernel
 def _reach_mm(target: Target, stage: int) -> tuple[float, float]:
     if target.portal:
         across_mm, up_mm = PORTAL_CLOSE_MM if stage == _CLOSE else PORTAL_WIDE_MM
@@ -91,7 +110,7 @@ def _is_enough(target: Target, present: int, close: bool) -> bool:
 
 @kernel
 def _count_on_panel(pixels: Counts, target: Target, tracks: Many[Track]) -> int:
-    """The markers that should be in view after the step: in an MV frame, those that are well clear of the leaves."""
+    """The markers that should be in view after the step: in an MV frame, those that are clear of the leaves."""
     count = 0
     for k in range(len(tracks)):
         track = tracks[k]
@@ -101,9 +120,7 @@ def _count_on_panel(pixels: Counts, target: Target, tracks: Many[Track]) -> int:
         inside = margin < column < pixels.shape[1] - margin and margin < row < pixels.shape[0] - margin
         track.on_panel = inside and not track.excluded
         if target.portal:
-            track.on_panel &= is_open(
-                pixels, column, row, margin + _RING_MM * track.scale, target.open_level, track.opacity
-            )
+            track.on_panel &= is_clear_of_leaves(pixels, target, track, column, row)
         count += track.on_panel
     return count
 
@@ -124,17 +141,23 @@ def _search(
     region = region_around(pixels, (track.expected_column, track.expected_row), reach, binning)
     rows = 0 if track.excluded else min(region.rows, MAP_CELLS // max(region.columns, 1))
     region = Region(region.left, region.top, region.columns, rows, binning)
+    most_noise = math.inf
     if target.portal:
         region, level = open_part(pixels, region, target.open_level)
         if region.rows:
-            flatten_open_field(pixels, region, level, track.opacity, maps)
+            most_noise = flatten_open_field(pixels, region, level, track.opacity, maps)
     elif rows:
         flatten(pixels, region, maps)
-    match(maps, region, template, blobs)
+    match(maps, region, template, most_noise, blobs)
     for slot in range(len(blobs) if target.portal else 0):
-        blob, ring = blobs[slot], (track.radius_mm + _RING_MM) * track.scale
-        if blob.strength > 0 and not is_open(pixels, blob.column, blob.row, ring, target.open_level, track.opacity):
+        blob = blobs[slot]
+        if blob.strength > 0 and not is_clear_of_leaves(pixels, target, track, blob.column, blob.row):
             blob.strength = 0.0
+
+
+@kernel
+def is_clear_of_leaves(pixels: Counts, target: Target, track: Track, column: float, row: float) -> bool:
+    return is_open(pixels, column, row, (track.radius_mm + _RING_MM) * track.scale, target.open_level, track.opacity)
 
 
 @kernel

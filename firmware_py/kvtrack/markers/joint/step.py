@@ -14,12 +14,13 @@ from kvtrack.markers.joint.gate import fill_table, gate, place_markers
 from kvtrack.markers.joint.identity import is_present, share_out_blobs
 from kvtrack.markers.joint.measure import fit_all, judge, judge_portal, start_fits
 from kvtrack.markers.joint.memory import age, forget, is_tentative
-from kvtrack.markers.joint.search import GAP_S, is_believable, is_following, look
+from kvtrack.markers.joint.search import GAP_S, is_believable, is_following, look, look_where_expected
 from kvtrack.markers.joint.state import Target, Track, Workspace
 
 _MOST_DEPTH_MM = 60.0
 _LEAST_SIGMA_MM, _MOST_SIGMA_MM = 0.7, 10.0
-_CLEAR_STRENGTH = 4.0
+_AGREED_MM = 3.0  # by which the step that the blobs agreed on may be out
+_CLEAR_STRENGTH, _CLEAR_WITHOUT_BLOBS = 4.0, 4.5
 _HALF_SCORE_STRENGTH = 3.0
 _EDGE_BIAS_MM2 = 1.0
 """In an MV frame a sighting may be off by this times the background's relative slope per mm, steep by a leaf."""
@@ -44,14 +45,13 @@ def track_frame(
     uv_mm: Floats,
     scores: Floats,
     sigma_mm: Floats,
-) -> tuple[bool, float]:
-    """Fills in the sightings. Returns whether they can be relied on, and for how long the target had not been seen.
+) -> tuple[int, bool, float]:
+    """Fills in the sightings. Returns how many, whether they can be relied on, and how long the target had been unseen.
 
     `since` is the seconds and degrees since the last frame, and the arguments after it are those of `Expected`. They
     come one by one because Numba takes longer over a tuple of arrays than over a fit.
     """
     target, workspace = targets[0], workspaces[0]
-    table = workspace.table
     target.elapsed_s, target.turn_deg = since
     if target.portal:
         target.open_level = open_level(pixels)
@@ -65,32 +65,62 @@ def track_frame(
     for k in range(len(tracks)):
         tracks[k].swapped = False
         project_axis(tracks[k], target)
-    fill_table(table, tracks, places_mm2, view, 0.0)
+    fill_table(workspace.table, tracks, places_mm2, view, 0.0, _AGREED_MM)
 
-    if look(pixels, target, tracks, blobs, workspace):
+    # The last marker in view is not to be relied on, but the operator must be told which it is.
+    worth_fitting = look(pixels, target, tracks, blobs, workspace) or (
+        target.locked and target.near and target.matched == 1
+    )
+    alone = -1
+    for by_blobs in (True, False):
+        if (
+            target.found
+            or alone >= 0
+            or not (worth_fitting if by_blobs else look_where_expected(pixels, target, tracks))
+        ):
+            continue
         x, z = to_room_axes(target.step_across, 0.0, view)
         seen_mm = centre_mm[0] + x, centre_mm[1] + target.step_up, centre_mm[2] + z
-        step_mm = math.hypot(target.step_across - target.expected_across, target.step_up - target.expected_up)
-        step_mm *= target.locked or target.portal
         place_markers(tracks, places_mm, planned_mm, position_mm, seen_mm, view, panel)
-        share_out_blobs(tracks)
-        fill_table(table, tracks, places_mm2, view, step_mm)
-        gate(table, tracks)
-        start_fits(target, tracks)
-        fit_all(pixels, tracks, edge_pixels(panel.pitch_mm, target.portal), workspace, target.portal)
-        if target.portal:
-            judge_portal(target, tracks)
-        else:
-            judge(target, tracks, is_following(target))
-        fill_table(table, tracks, places_mm2, view, step_mm)
-        gate(table, tracks)
-        target.found = _still_holds(target, tracks)
+        _measure(pixels, target, tracks, workspace, places_mm2, view, panel, by_blobs)
         if target.found:
             target.x, target.y, target.z = seen_mm
+        else:
+            alone = _last_in_view(tracks)
+            place_markers(tracks, places_mm, planned_mm, position_mm, centre_mm, view, panel)
 
-    count = _report(target, tracks, panel, uv_mm, scores, sigma_mm)
+    count = _report(target, tracks, alone, panel, uv_mm, scores, sigma_mm)
     # One marker out of several in view may be any of them.
-    return count > 1 or (count == 1 and target.on_panel <= 2), unseen_s
+    return count, target.found and (count > 1 or (count == 1 and target.on_panel <= 2)), unseen_s
+
+
+@kernel
+def _measure(
+    pixels: Counts,
+    target: Target,
+    tracks: Many[Track],
+    workspace: Workspace,
+    places_mm2: Floats,
+    view: View,
+    panel: Panel,
+    by_blobs: bool,
+) -> None:
+    """Fits the markers where the step has put them, and sets `found` on those that pass and on the target."""
+    step_mm = math.hypot(target.step_across - target.expected_across, target.step_up - target.expected_up)
+    step_mm *= target.locked or target.portal
+    shift_mm = _AGREED_MM if by_blobs else max(target.sigma_across, target.sigma_up) / 2
+    share_out_blobs(tracks)
+    fill_table(workspace.table, tracks, places_mm2, view, step_mm, shift_mm)
+    gate(workspace.table, tracks)
+    start_fits(target, tracks)
+    fit_all(pixels, tracks, edge_pixels(panel.pitch_mm, target.portal), workspace, target.portal)
+    if target.portal:
+        judge_portal(pixels, target, tracks)
+    else:
+        judge(target, tracks, is_following(target))
+    fill_table(workspace.table, tracks, places_mm2, view, step_mm, shift_mm)
+    gate(workspace.table, tracks)
+    target.found = _still_holds(target, tracks, by_blobs)
 
 
 @kernel
@@ -122,7 +152,7 @@ def _sigma_mm(variance_mm2: float) -> float:
 
 
 @kernel
-def _still_holds(target: Target, tracks: Many[Track]) -> bool:
+def _still_holds(target: Target, tracks: Many[Track], by_blobs: bool) -> bool:
     """Whether the step is believable on the markers that passed. After a jump only clear ones count."""
     target.matched, total = 0, 0.0
     found = present = 0
@@ -135,18 +165,34 @@ def _still_holds(target: Target, tracks: Many[Track]) -> bool:
     # One that is suddenly alone may be on a clip, and would lead the others onto each other's shadows.
     if found == 1 and present > 1 and target.on_panel > 2 and is_following(target):
         return False
+    if not by_blobs:
+        return total > _CLEAR_WITHOUT_BLOBS**2 and 2 * found >= target.on_panel
     return total > _CLEAR_STRENGTH**2 and is_believable(target)
 
 
 @kernel
-def _report(target: Target, tracks: Many[Track], panel: Panel, uv_mm: Floats, scores: Floats, sigma_mm: Floats) -> int:
+def _last_in_view(tracks: Many[Track]) -> int:
+    """The only marker that passed, if it is clear and looks as it used to; else −1."""
+    found, last = 0, -1
+    for k in range(len(tracks)):
+        track = tracks[k]
+        found += int(track.found)
+        if track.found and track.typical and track.usual_contrast > 0 and track.strength > 2 * _CLEAR_STRENGTH:
+            last = k
+    return last if found == 1 else -1
+
+
+@kernel
+def _report(
+    target: Target, tracks: Many[Track], alone: int, panel: Panel, uv_mm: Floats, scores: Floats, sigma_mm: Floats
+) -> int:
     """The score is z² / (z² + 9), for a contrast z standard deviations above what the fit leaves unexplained."""
     count = 0
     for k in range(len(tracks)):
         track = tracks[k]
         track.found &= target.found
         uv_mm[k, 0] = uv_mm[k, 1] = scores[k] = sigma_mm[k] = math.nan
-        if track.found and not is_tentative(track):
+        if (track.found or k == alone) and not is_tentative(track):
             count += 1
             uv_mm[k, 0], uv_mm[k, 1] = from_pixel(track.column, track.row, panel)
             scores[k] = track.strength**2 / (track.strength**2 + _HALF_SCORE_STRENGTH**2)

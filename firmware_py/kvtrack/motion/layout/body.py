@@ -25,6 +25,7 @@ ONCE_VERIFIED = Tolerance(4.0, 25.0)
 UNPLANNED = Tolerance(math.inf, math.inf)
 CONTRADICTED_S, LEFT_OUT_SHARE, TAKEN_BACK_SHARE = 5.0, 0.7, 0.3
 """A marker is named as left out once the others have lately outvoted this share of its sightings."""
+MISSING_S = 0.5
 CREEP_S, USUAL_CREEP_MM = 2.0, 0.5
 RESOLVED_DEG = 3.0
 """A rotation with a larger standard deviation is not reported."""
@@ -96,6 +97,17 @@ def learn(state: Layout) -> int:
 
 
 @kernel
+def has_lost_marker(state: Layout) -> bool:
+    """A marker that is lost before it is verified may have been learned from a clip or a neighbour."""
+    lost = False
+    for marker in range(0 if state.verified or state.beam else state.markers):
+        missing_s = state.missing_s[marker] + state.step_s  # NaN until it has been seen
+        state.missing_s[marker] = 0.0 if state.weights[marker] else missing_s
+        lost |= bool(state.active[marker] and state.missing_s[marker] > MISSING_S)
+    return lost
+
+
+@kernel
 def _watch_markers(state: Layout) -> None:
     """A marker that has moved far is outvoted frame by frame. One that creeps takes the layout with it."""
     step_s = min(state.step_s, 1.0)
@@ -112,7 +124,11 @@ def _watch_markers(state: Layout) -> None:
             for i in range(SETUP, 0 if outvoted else OFFSETS + 3 * state.markers):
                 if not GAIN <= i < WOBBLE:
                     crept_mm += state.jacobian[row, i] * (state.prior[i] - state.as_verified[i])
-            state.crept_mm[marker, row % 2] += step_s / CREEP_S * (crept_mm - state.crept_mm[marker, row % 2])
+            crept, seen_along = state.crept_mm[marker], state.jacobian[row, OFFSETS + 3 * marker :]
+            for axis in range(3):
+                crept_mm -= seen_along[axis] * crept[axis]
+            for axis in range(3):
+                crept[axis] += min(step_s / CREEP_S, 1.0) * crept_mm * seen_along[axis]
 
 
 @kernel
@@ -120,7 +136,8 @@ def creep_mm(state: Layout) -> float:
     """How far the centroid is out if the change of shape since it was verified is one marker's doing."""
     most_mm = 0.0
     for marker in range(state.markers):
-        most_mm = max(most_mm, state.active[marker] * math.hypot(state.crept_mm[marker, 0], state.crept_mm[marker, 1]))
+        crept = state.crept_mm[marker, 0], state.crept_mm[marker, 1], state.crept_mm[marker, 2]
+        most_mm = max(most_mm, state.active[marker] * math.sqrt(dot(crept, crept)))
     return max(most_mm - USUAL_CREEP_MM, 0.0) / max(state.active_count - 1, 1)
 
 

@@ -1,8 +1,8 @@
 """The extended Kalman filter that turns several markers' sightings into one ray.
 
 Marker k lies at  c + R(ω) o_k:  c is the centroid, found afresh in each frame; o_k is the marker's offset from it,
-which changes only slowly; and the rotation is  ω = set-up + gain × (SI − mean SI) + wobble.  A sighting (u, v) gives
-two equations that are linear in the marker's place:
+which is a slowly changing part + strain × (SI − mean SI); and the rotation is  ω = set-up + gain × (SI − mean SI) +
+wobble.  A sighting (u, v) gives two equations that are linear in the marker's place:
 
     across + depth u / SDD = u SAD / SDD          Y + depth v / SDD = v SAD / SDD
 
@@ -25,13 +25,30 @@ WOBBLE_RANGE_RAD2 = (math.radians(0.05) ** 2, math.radians(4.0) ** 2)
 
 
 @kernel
+def state_count(state: Layout) -> int:
+    return OFFSETS + 6 * state.markers
+
+
+@kernel
+def offset_mm(state: Layout, marker: int) -> Vector:
+    """From the centroid, at the present SI, before the rotation."""
+    values, si_mm, first = state.prior, state.excursion_mm[1], OFFSETS + 3 * marker
+    gain = first + 3 * state.markers
+    return (
+        values[first] + values[gain] * si_mm,
+        values[first + 1] + values[gain + 1] * si_mm,
+        values[first + 2] + values[gain + 2] * si_mm,
+    )
+
+
+@kernel
 def advance(state: Layout, time_s: float) -> None:
     """Lets time pass, if it has not already."""
     if math.isnan(state.time_s):
         state.time_s, state.step_s = time_s, 0.0
     if time_s <= state.time_s:
         return
-    size = OFFSETS + 3 * state.markers
+    size = state_count(state)
     state.step_s = step_s = min(time_s - state.time_s, LONGEST_STEP_S)
     state.time_s = time_s
     kept = math.exp(-step_s / ASSUMED.wobble_s)
@@ -42,8 +59,8 @@ def advance(state: Layout, time_s: float) -> None:
             state.covariance[i, WOBBLE + axis] *= kept
         state.covariance[SETUP + axis, SETUP + axis] += ASSUMED.setup_drift_rad2_per_s * step_s
         state.covariance[WOBBLE + axis, WOBBLE + axis] += state.wobble_rad2 * (1 - kept * kept)
-    for i in range(size - OFFSETS):
-        for j in range(size - OFFSETS):
+    for i in range(3 * state.markers):
+        for j in range(3 * state.markers):
             state.covariance[OFFSETS + i, OFFSETS + j] += ASSUMED.offset_drift_mm2_per_s * step_s * state.freedom[i, j]
 
 
@@ -51,7 +68,7 @@ def advance(state: Layout, time_s: float) -> None:
 def free_centroid(state: Layout, depth_mm2: float) -> None:
     """Each frame finds the centroid afresh. `depth_mm2` is how far off in depth it may be from where it is expected."""
     for axis in range(3):
-        for i in range(OFFSETS + 3 * state.markers):
+        for i in range(state_count(state)):
             state.covariance[axis, i] = state.covariance[i, axis] = 0.0
         state.covariance[axis, axis] = ASSUMED.least_depth_mm**2 + depth_mm2 if axis == DEPTH else FREE_MM2
 
@@ -106,7 +123,7 @@ def _rough_si_mm(state: Layout, uv_mm: Floats, view: View, centroid: Vector) -> 
 @kernel
 def write_equations(state: Layout, uv_mm: Floats, sigma_mm: Floats, view: View, expected_mm: Vector) -> None:
     """Fills in H and r: two rows for each marker that has weight."""
-    size = OFFSETS + 3 * state.markers
+    size = state_count(state)
     centre = times(state.couch, (state.centre_mm[0], state.centre_mm[1], state.centre_mm[2]))
     centroid = centre[0] + expected_mm[0], centre[1] + expected_mm[1], centre[2] + expected_mm[2]
     roughly = expected_mm[0], _rough_si_mm(state, uv_mm, view, centroid) - centre[1], expected_mm[2]
@@ -123,7 +140,7 @@ def write_equations(state: Layout, uv_mm: Floats, sigma_mm: Floats, view: View, 
         if not state.weights[marker]:
             continue
         first = OFFSETS + 3 * marker
-        x, y, z = offset = turned((state.prior[first], state.prior[first + 1], state.prior[first + 2]), angles)
+        x, y, z = offset = turned(offset_mm(state, marker), angles)
         own_mm = sigma_mm[marker] * view.sad_mm / view.sdd_mm
         for side in (ACROSS, SI):
             row, lean = state.rows, uv_mm[marker, side] / view.sdd_mm
@@ -137,7 +154,8 @@ def write_equations(state: Layout, uv_mm: Floats, sigma_mm: Floats, view: View, 
             for axis in range(3):
                 state.jacobian[row, SETUP + axis] = state.jacobian[row, WOBBLE + axis] = dot(hinges[axis], lever)
                 state.jacobian[row, GAIN + axis] = state.jacobian[row, SETUP + axis] * state.excursion_mm[1]
-                state.jacobian[row, first + axis] = dot(turned_axes[axis], normal)
+                state.jacobian[row, first + axis] = along = dot(turned_axes[axis], normal)
+                state.jacobian[row, first + axis + 3 * state.markers] = along * state.excursion_mm[1]
             state.residual[row] = lean * view.sad_mm - dot(in_room, centroid) - dot(normal, offset)
             state.marker_of_row[row], state.weight[row], state.doubt[row] = marker, state.weights[marker], 0.0
             state.own_mm2[row] = own_mm**2 if own_mm > 0 else 0.0
@@ -147,7 +165,7 @@ def write_equations(state: Layout, uv_mm: Floats, sigma_mm: Floats, view: View, 
 @kernel
 def weigh_equations(state: Layout) -> None:
     """Fills in H P, and W."""
-    size = OFFSETS + 3 * state.markers
+    size = state_count(state)
     for row in range(state.rows):
         for j in range(size):
             state.spread[row, j] = 0.0
@@ -205,7 +223,7 @@ def solve(state: Layout) -> None:
     if state.kept > 2:  # of two, neither can outvote the other
         weigh_down_doubtful(state)
     for row in range(state.rows):
-        for i in range(OFFSETS + 3 * state.markers):
+        for i in range(state_count(state)):
             state.posterior[i] += state.spread[row, i] * state.weighted[row]
     for i in range(GAIN):
         _downdate(state, i)
@@ -232,7 +250,7 @@ def _adapted(variance: float, surprise: float, limits: tuple[float, float]) -> f
 @kernel
 def learn(state: Layout) -> None:
     """Takes in the newest frame."""
-    size = OFFSETS + 3 * state.markers
+    size = state_count(state)
     if state.kept > 1:
         state.noise_mm2[state.beam] = _adapted(state.noise_mm2[state.beam], state.noise_surprise, NOISE_RANGE_MM2)
         state.wobble_rad2 = _adapted(state.wobble_rad2, state.wobble_surprise, WOBBLE_RANGE_RAD2)

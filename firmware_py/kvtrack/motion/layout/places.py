@@ -14,7 +14,7 @@ def expect(state: Layout, time_s: float, position_mm: Vector, places_mm: Floats,
     kalman.note_excursion(state, position_mm)
     angles = kalman.angles_rad(state, state.prior)
     for marker in range(state.markers):
-        x, y, z = arm = _arm_mm(state, marker, angles)
+        x, y, z = arm = kalman.turned(kalman.offset_mm(state, marker), angles)
         place = times(state.couch, (x + state.centre_mm[0], y + state.centre_mm[1], z + state.centre_mm[2]))
         for axis in range(3):
             places_mm[marker, axis] = place[axis] + position_mm[axis]
@@ -22,7 +22,7 @@ def expect(state: Layout, time_s: float, position_mm: Vector, places_mm: Floats,
                 state.levers[3 * marker + axis, OFFSETS + 3 * marker + i] = state.couch[axis, i]
         _write_turning(state, marker, arm)
     for i in range(3 * state.markers):
-        for k in range(SETUP, OFFSETS + 3 * state.markers):
+        for k in range(SETUP, kalman.state_count(state)):
             state.lever_spread[k] = _along_lever(state, i, state.covariance[k])
         for j in range(i + 1):
             places_mm2[i, j] = places_mm2[j, i] = _along_lever(state, j, state.lever_spread)
@@ -35,14 +35,8 @@ def _along_lever(state: Layout, row: int, values: Floats) -> float:
     for k in range(SETUP, OFFSETS):
         total += state.levers[row, k] * values[k]
     for k in range(first, first + 3):
-        total += state.levers[row, k] * values[k]
+        total += state.levers[row, k] * (values[k] + state.excursion_mm[1] * values[k + 3 * state.markers])
     return total
-
-
-@kernel
-def _arm_mm(state: Layout, marker: int, angles: Vector) -> Vector:
-    first = OFFSETS + 3 * marker
-    return kalman.turned((state.prior[first], state.prior[first + 1], state.prior[first + 2]), angles)
 
 
 @kernel

@@ -11,9 +11,9 @@ from kvtrack.kernel_state import KernelState
 from kvtrack.plan import MAX_MARKERS
 
 # Where each part starts in the state. The centroid is in beam axes, from where it was expected. The rest is in the
-# couch's axes, with angles in radians.
+# couch's axes, with angles in radians. The markers' offsets are followed by as many gains of those offsets on SI.
 ACROSS, SI, DEPTH, SETUP, GAIN, WOBBLE, OFFSETS = 0, 1, 2, 3, 6, 9, 12
-STATES, ROWS = OFFSETS + 3 * MAX_MARKERS, 2 * MAX_MARKERS
+STATES, ROWS = OFFSETS + 6 * MAX_MARKERS, 2 * MAX_MARKERS
 
 
 class LayoutParameters(NamedTuple):
@@ -22,6 +22,8 @@ class LayoutParameters(NamedTuple):
     offset_drift_mm2_per_s: float = 0.02**2
     strain: float = 0.06
     """Tissue is not rigid: a marker may stray by this share of the centroid's distance from its mean place."""
+    strain_gain: float = 0.04
+    """So much of that follows SI, and is learned."""
     mean_place_s: float = 20.0
     setup_rad: float = math.radians(5.0)
     setup_drift_rad2_per_s: float = math.radians(0.1) ** 2
@@ -61,8 +63,8 @@ class Layout(KernelState):
     as_verified: Annotated[Floats, STATES]
     disagrees: Annotated[NDArray[np.int64], MAX_MARKERS]
     """For each marker, a bit for each other that it does not lie as planned with."""
-    crept_mm: Annotated[Floats, MAX_MARKERS, 2]
-    """How far each marker has lately been seen from where it was verified, across the beam and along SI."""
+    crept_mm: Annotated[Floats, MAX_MARKERS, 3]
+    """How far each marker has lately been seen from where it was verified."""
     noise_mm2: Annotated[Floats, 2]
     """Of kV and of MV sightings."""
     wobble_rad2: float
@@ -75,6 +77,7 @@ class Layout(KernelState):
     usual_score: Annotated[Floats, 2, MAX_MARKERS]
     contradicted: Annotated[Floats, MAX_MARKERS]
     """The recent share of its sightings that the others outvoted."""
+    missing_s: Annotated[Floats, MAX_MARKERS]
     left_out: int
     """A bit for each marker."""
 
@@ -118,7 +121,7 @@ def start(state: Layout, planned_mm: Floats | None, count: int) -> None:
     """Back to the plan. Which markers are active, and the couch's angle, are kept."""
     state.planned, state.verified, state.disagreement = planned_mm is not None, False, 0.0
     state.markers, state.time_s = count, math.nan
-    state.mean_place_mm[:] = math.nan
+    state.mean_place_mm[:] = state.missing_s[:] = math.nan
     state.prior[:] = state.covariance[:] = state.crept_mm[:] = state.excursion_mm[:] = 0.0
     state.noise_mm2[:] = (ASSUMED.noise_mm if count > 1 else ASSUMED.lone_noise_mm) ** 2, ASSUMED.noise_mm**2
     state.wobble_rad2 = ASSUMED.wobble_rad**2
@@ -136,5 +139,7 @@ def start(state: Layout, planned_mm: Floats | None, count: int) -> None:
     state.freedom[:size, :size] = freedom = np.eye(size) - rigid @ np.linalg.pinv(rigid)
     spread_mm = ASSUMED.unplanned_offset_mm if planned_mm is None else ASSUMED.plan_error_mm
     state.covariance[offsets, offsets] = spread_mm**2 * freedom
+    gains = slice(OFFSETS + size, OFFSETS + 2 * size)
+    state.covariance[gains, gains] = ASSUMED.strain_gain**2 * freedom
     for first, spread_rad in spreads_rad.items():
         state.covariance[first : first + 3, first : first + 3] = spread_rad**2 * np.eye(3)

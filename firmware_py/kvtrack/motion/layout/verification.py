@@ -34,6 +34,7 @@ USUAL = Tolerance(2.1, 2.6, 6.0, length_sigma_mm=0.5, sideways_sigma_mm=0.9, rot
 TURNED = Tolerance(1.4, 2.0, 15.0, length_sigma_mm=0.45, sideways_sigma_mm=0.7, rotation_sigma_deg=2.0)
 """A target that is set up turned must show that it has kept its shape."""
 _SCALE_ERROR = 0.01
+_MARGIN_SIGMAS = 0.6  # every frame is another chance to pass, so a close call waits for more
 
 
 @kernel
@@ -51,15 +52,14 @@ def verify(state: Layout) -> int:
 
 
 @kernel
-def _agreeing(state: Layout, tolerance: Tolerance, unmeasured_agree: bool) -> int:
+def _agreeing(state: Layout, tolerance: Tolerance, possibly: bool) -> int:
     """How many markers all agree with one another, once the most disagreeing have been left out in turn."""
     kept = 0
     for i in range(state.markers):
         kept |= int(state.active[i]) << i
         state.disagrees[i] = 0
         for j in range(i):
-            measured, agrees = _compare(state, i, j, tolerance)
-            if not (agrees if measured else unmeasured_agree):
+            if not _agrees(state, i, j, tolerance, possibly):
                 state.disagrees[i] |= 1 << j
                 state.disagrees[j] |= 1 << i
     while True:
@@ -78,8 +78,8 @@ def _agreeing(state: Layout, tolerance: Tolerance, unmeasured_agree: bool) -> in
 
 
 @kernel
-def _compare(state: Layout, i: int, j: int, tolerance: Tolerance) -> tuple[bool, bool]:
-    """Whether the line from marker j to marker i has been measured, and whether it is the plan's."""
+def _agrees(state: Layout, i: int, j: int, tolerance: Tolerance, possibly: bool) -> bool:
+    """Whether the line from marker j to marker i is known to be the plan's, or `possibly` is."""
     prior, plan, a, b = state.prior, state.planned_mm, 3 * i, 3 * j
     line = (
         prior[OFFSETS + a] - prior[OFFSETS + b],
@@ -94,17 +94,18 @@ def _compare(state: Layout, i: int, j: int, tolerance: Tolerance) -> tuple[bool,
     allowed_mm2 = tolerance.sideways_sigma_mm**2 + (length * math.radians(tolerance.rotation_sigma_deg)) ** 2
     measured = length_mm2 <= tolerance.length_sigma_mm**2 and sideways_mm2 <= allowed_mm2
     if not (measured and state.planned):
-        return measured, True
+        return measured or possibly
     planned = plan[a] - plan[b], plan[a + 1] - plan[b + 1], plan[a + 2] - plan[b + 2]
     x, y, z = kalman.turned(line, (prior[SETUP], prior[SETUP + 1], prior[SETUP + 2]))
     off = x - planned[0], y - planned[1], z - planned[2]
     stretch = length - math.sqrt(dot(planned, planned))
     # The filter started from the plan, and has moved only part of the way to what the frames show.
     plan_mm2 = 2 * ASSUMED.plan_error_mm**2
-    shown_mm = stretch * plan_mm2 / (plan_mm2 - length_mm2)
+    margin = -_MARGIN_SIGMAS if possibly else _MARGIN_SIGMAS
+    stretch_mm = abs(stretch) * plan_mm2 / (plan_mm2 - length_mm2) + margin * math.sqrt(max(length_mm2, 0.0))
+    aside_mm = math.sqrt(max(dot(off, off) - stretch**2, 0.0)) + margin * math.sqrt(max(sideways_mm2, 0.0))
     sideways_mm = math.hypot(tolerance.sideways_mm, length * math.radians(tolerance.rotation_deg))
-    near = abs(shown_mm) <= tolerance.length_mm + _SCALE_ERROR * length and dot(off, off) - stretch**2 <= sideways_mm**2
-    return True, near
+    return stretch_mm <= tolerance.length_mm + _SCALE_ERROR * length and aside_mm <= sideways_mm
 
 
 @kernel
