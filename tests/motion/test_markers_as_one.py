@@ -150,3 +150,10 @@ def test_strain_that_follows_the_breath_is_learned():
     before = {290: lambda estimator: spreads_mm.extend(np.diag(estimator.predict(time[290]).places_mm2) ** 0.5)}
     assert Run(case, FIVE, before=before).trusted[100:].all()
     assert max(spreads_mm[1::3]) < 0.15
+
+
+def test_asking_what_a_frame_should_show_changes_no_result():
+    case = fraction(markers=TRIANGLE)
+    case.uv[100:104] = np.nan
+    asking = {k: lambda estimator, time_s=case.time[k]: estimator.predict(time_s) for k in range(len(case.uv))}
+    np.testing.assert_array_equal(Run(case, TRIANGLE, before=asking).position, Run(case, TRIANGLE).position)

@@ -73,7 +73,7 @@ def _stray_mm(state: Layout, marker: int) -> float:
 def count_as_planned(state: Layout) -> int:
     """Of the frame last fitted: the markers that agree with the others, and whose offset is near the plan's."""
     tolerance = UNPLANNED if not state.planned else ONCE_VERIFIED if state.verified else AS_PLANNED
-    angles, count = kalman.angles_rad(state, state.posterior), 0
+    angles, count = kalman.angles_rad(state.posterior, state.excursion_mm[1], 1.0), 0
     if math.degrees(math.sqrt(dot(angles, angles))) <= tolerance.rotation_deg:
         for row in range(0, state.rows, 2):
             near = _stray_mm(state, int(state.marker_of_row[row])) <= tolerance.stray_mm
@@ -147,5 +147,5 @@ def rotation_deg(state: Layout) -> Vector:
     resolved = state.resolves_rotation and state.rows >= 2 * QUORUM
     for i in range(SETUP, SETUP + 3):
         resolved &= state.posterior_covariance[i, i] < math.radians(RESOLVED_DEG) ** 2
-    x, y, z = times(state.couch, kalman.angles_rad(state, state.posterior))
+    x, y, z = times(state.couch, kalman.angles_rad(state.posterior, state.excursion_mm[1], 1.0))
     return (math.degrees(x), math.degrees(y), math.degrees(z)) if resolved else (math.nan, math.nan, math.nan)

@@ -30,9 +30,9 @@ def state_count(state: Layout) -> int:
 
 
 @kernel
-def offset_mm(state: Layout, marker: int) -> Vector:
-    """From the centroid, at the present SI, before the rotation."""
-    values, si_mm, first = state.prior, state.excursion_mm[1], OFFSETS + 3 * marker
+def offset_mm(state: Layout, marker: int, si_mm: float) -> Vector:
+    """From the centroid, before the rotation, when SI is this far from its mean."""
+    values, first = state.prior, OFFSETS + 3 * marker
     gain = first + 3 * state.markers
     return (
         values[first] + values[gain] * si_mm,
@@ -42,16 +42,17 @@ def offset_mm(state: Layout, marker: int) -> Vector:
 
 
 @kernel
+def step_to(state: Layout, time_s: float) -> tuple[float, float]:
+    """The seconds since the last frame, and the share of the wobble that is left after them."""
+    step_s = min(time_s - state.time_s, LONGEST_STEP_S) if time_s > state.time_s else 0.0
+    return step_s, math.exp(-step_s / ASSUMED.wobble_s)
+
+
+@kernel
 def advance(state: Layout, time_s: float) -> None:
-    """Lets time pass, if it has not already."""
-    if math.isnan(state.time_s):
-        state.time_s, state.step_s = time_s, 0.0
-    if time_s <= state.time_s:
-        return
-    size = state_count(state)
-    state.step_s = step_s = min(time_s - state.time_s, LONGEST_STEP_S)
-    state.time_s = time_s
-    kept = math.exp(-step_s / ASSUMED.wobble_s)
+    """Lets time pass. A frame that comes out of order is taken as of the one before."""
+    size, (step_s, kept) = state_count(state), step_to(state, time_s)
+    state.step_s, state.time_s = step_s, state.time_s if time_s < state.time_s else time_s
     for axis in range(3):
         state.prior[WOBBLE + axis] *= kept
         for i in range(size):
@@ -74,12 +75,11 @@ def free_centroid(state: Layout, depth_mm2: float) -> None:
 
 
 @kernel
-def angles_rad(state: Layout, values: Floats) -> Vector:
-    si_mm = state.excursion_mm[1]
+def angles_rad(values: Floats, si_mm: float, wobble_kept: float) -> Vector:
     return (
-        values[SETUP] + values[GAIN] * si_mm + values[WOBBLE],
-        values[SETUP + 1] + values[GAIN + 1] * si_mm + values[WOBBLE + 1],
-        values[SETUP + 2] + values[GAIN + 2] * si_mm + values[WOBBLE + 2],
+        values[SETUP] + values[GAIN] * si_mm + wobble_kept * values[WOBBLE],
+        values[SETUP + 1] + values[GAIN + 1] * si_mm + wobble_kept * values[WOBBLE + 1],
+        values[SETUP + 2] + values[GAIN + 2] * si_mm + wobble_kept * values[WOBBLE + 2],
     )
 
 
@@ -100,12 +100,10 @@ def turned(point: Vector, angles: Vector) -> Vector:
 
 
 @kernel
-def note_excursion(state: Layout, position_mm: Vector) -> None:
+def excursion_mm(state: Layout, position_mm: Vector) -> Vector:
     """How far the centroid is from its mean place, which the rotation and the strain depend on."""
-    place = times_transposed(state.couch, position_mm)
-    for axis in range(3):
-        known = not math.isnan(state.mean_place_mm[axis])
-        state.excursion_mm[axis] = place[axis] - state.mean_place_mm[axis] if known else 0.0
+    (x, y, z), mean = times_transposed(state.couch, position_mm), state.mean_place_mm
+    return (0.0, 0.0, 0.0) if math.isnan(mean[0]) else (x - mean[0], y - mean[1], z - mean[2])
 
 
 @kernel
@@ -129,10 +127,10 @@ def write_equations(state: Layout, uv_mm: Floats, sigma_mm: Floats, view: View, 
     roughly = expected_mm[0], _rough_si_mm(state, uv_mm, view, centroid) - centre[1], expected_mm[2]
     if math.isnan(state.mean_place_mm[0]):
         state.mean_place_mm[0], state.mean_place_mm[1], state.mean_place_mm[2] = times_transposed(state.couch, roughly)
-    note_excursion(state, roughly)
+    state.excursion_mm[0], state.excursion_mm[1], state.excursion_mm[2] = excursion_mm(state, roughly)
     for i in range(size):
         state.posterior[i] = state.prior[i]
-    angles = angles_rad(state, state.prior)
+    angles = angles_rad(state.prior, state.excursion_mm[1], 1.0)
     turned_axes = turned((1.0, 0.0, 0.0), angles), turned((0.0, 1.0, 0.0), angles), turned((0.0, 0.0, 1.0), angles)
     hinges = turned_axes[0], (-math.sin(angles[2]), math.cos(angles[2]), 0.0), (0.0, 0.0, 1.0)
     state.rows = 0
@@ -140,7 +138,7 @@ def write_equations(state: Layout, uv_mm: Floats, sigma_mm: Floats, view: View, 
         if not state.weights[marker]:
             continue
         first = OFFSETS + 3 * marker
-        x, y, z = offset = turned(offset_mm(state, marker), angles)
+        x, y, z = offset = turned(offset_mm(state, marker, state.excursion_mm[1]), angles)
         own_mm = sigma_mm[marker] * view.sad_mm / view.sdd_mm
         for side in (ACROSS, SI):
             row, lean = state.rows, uv_mm[marker, side] / view.sdd_mm
