@@ -9,6 +9,7 @@ from kvtrack.belief import Belief
 from kvtrack.clock import Clock
 from kvtrack.config import CoreSettings
 from kvtrack.couch_follower import CouchFollower, CouchMove
+from kvtrack.errors import InputError
 from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Sampled, Seen
 from kvtrack.frame import Breathing, Frame, Measurement, Sightings, Tick
 from kvtrack.geometry import Vector
@@ -53,6 +54,7 @@ class Pipeline:
     def step(self, measurement: Measurement, arrived_s: float | None = None, io_faults: Fault = NO_FAULT) -> Result:
         """The verdict on one measurement. `arrived_s` is on the host's clock; None offline."""
         self.refit()
+        self._check(measurement)
         time_s, faults = self._clock.stamp(measurement, arrived_s)
         if not faults and isinstance(measurement, Frame | Sightings):
             self._move_couch(self._couch.read(measurement.exposure.couch))
@@ -62,6 +64,16 @@ class Pipeline:
         self.result = self._judge(measurement, time_s, belief, faults, io_faults)
         self._adviser.note(time_s, self.result)
         return self.result
+
+    def _check(self, measurement: Measurement) -> None:
+        """Kernels check no index."""
+        if isinstance(measurement, Frame) and self._plan is None:
+            raise InputError("the frame", "cannot be searched without a plan")
+        if isinstance(measurement, Sightings):
+            count, sigma_mm = self.marker_count, measurement.sigma_mm
+            shapes = measurement.uv_mm.shape, measurement.scores.shape, (count,) if sigma_mm is None else sigma_mm.shape
+            if shapes != ((count, 2), (count,), (count,)):
+                raise InputError("the sightings", f"need one place and one score for each of the {count} markers")
 
     def _find(self, frame: Frame, time_s: float, faults: Fault) -> Sightings:
         if faults:  # a wrong time or angle would mislead the tracker

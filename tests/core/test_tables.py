@@ -27,7 +27,7 @@ def test_a_written_table_gives_the_same_verdicts_and_positions(tmp_path):
     write_sightings(tmp_path / "sightings.csv", seen, 3)
     plan = plan_of(couch_angles_deg=[0, 20])
     first, again = (Outcome.of(given, plan) for given in (seen, read_sightings(tmp_path / "sightings.csv")))
-    assert [(one.time_s, one.source, one.hold, one.faults) for one in first.between(81).results if one.hold] == []
+    assert first.between(81, source="kv").permitted == 1
     for one, other in zip(first.results, again.results, strict=True):
         assert (one.source, one.state, one.faults, one.hold) == (other.source, other.state, other.faults, other.hold)
         assert one.belief.position_mm == pytest.approx(other.belief.position_mm, abs=0.005)

@@ -25,13 +25,15 @@ Direction = tuple[float, float]
 
 MEMBERS = LANES // 2
 """Member m is steady in lane m, and shifted in lane MEMBERS + m."""
-SET_UP_MM = 7.0
+SET_UP_MM, DRIFTING_ODDS, TAIL_DEGREES = 7.0, 0.4, 20.0
 DISSENT = 16.0
 """A 95% interval holds a rival place in full long before the rival is likely."""
 _EVIDENCE_PER_DEG = 0.5
 _ENDLESS_S = 1e6
 _SCALE_RANGE = (1e-3, 1e3)
-_LEAST_ACTIVITY = 0.3
+_LEAST_ACTIVITY, _ACTIVITY_S, _FIRST_SCALE_RATE = 0.3, 1.0, 0.2
+_SETTLED = 0.95
+"""A shift that is this probable has become the baseline, so that the next can be feared."""
 
 
 class HorizontalBank(Bank):
@@ -68,7 +70,7 @@ def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
     drift = p.drifting_factor**drifting
     terms = (  # variance, lifetime and roundness, in the order of the regressors
         (p.drift_mm2_per_s * _ENDLESS_S / 2 * drift, _ENDLESS_S, p.slow_roundness),
-        (p.residual_mm2, p.residual_s, p.thinness),
+        (p.residual_mm2, p.residual_s, 0.0),
         (p.wander_mm2 * drift, p.wander_s, p.roundness),
         (p.breathing_gain2, math.inf, p.roundness),
         (p.creep_gain2, math.inf, p.slow_roundness),
@@ -88,7 +90,7 @@ def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
     bank.covariance[:2, :2] = SET_UP_MM**2 * np.eye(2)[:, :, None]
     bank.means[:] = 0.0
     bank.means[2 * CREEP + 1] = p.creep_ap_gain * ap_per_si
-    state.log_prior[:], state.evidence[:] = math.log(p.drifting_odds) * drifting[:MEMBERS], 0.0
+    state.log_prior[:], state.evidence[:] = math.log(DRIFTING_ODDS) * drifting[:MEMBERS], 0.0
     state.scale[:], state.least_scale = 1.0, _SCALE_RANGE[0]
     state.surprise, state.shifted, state.views, state.caution = 1.0, 0.0, 0.0, p.caution
     weigh(state)
@@ -124,11 +126,10 @@ def spreads_mm2(state: Blend, regressors: Floats) -> tuple[float, float]:
 
 
 @kernel
-def advance(state: Blend, parameters: MotionParameters, si_surprise: float) -> None:
+def advance(state: Blend, parameters: MotionParameters) -> None:
     """Takes the step last forecast. A target that has just been surprising is expected to go on being so."""
     bank = state.bank
     activity = (_LEAST_ACTIVITY + (1 - _LEAST_ACTIVITY) * state.surprise) ** parameters.activity
-    activity *= (_LEAST_ACTIVITY + (1 - _LEAST_ACTIVITY) * si_surprise) ** parameters.si_activity
     for lane in range(LANES):
         slow = activity * (1 + parameters.scaled_share * state.scale[lane]) / (1 + parameters.scaled_share)
         for axis in range(2):
@@ -148,9 +149,9 @@ def widen(state: Blend, offset_mm2: Vector) -> None:
 
 
 @kernel
-def interact(state: Blend, settling: float, shifting: float, shift_mm2: Vector) -> None:
-    """Mixes the modes, given the probabilities of passing each way, and a shift's covariance times its probability."""
-    bank, was = state.bank, state.shifted
+def interact(state: Blend, shifting: float, shift_mm2: Vector) -> None:
+    """Mixes the modes, given the probability of a shift in this step, and its covariance times that probability."""
+    bank, was, settling = state.bank, state.shifted, state.shifted > _SETTLED
     state.shifted = shifting + (1 - shifting) * was * (1 - settling)
     to_steady, to_shifted = was * settling / (1 - was + was * settling), shifting * (1 - was) / state.shifted
     for k in range(3):
@@ -191,9 +192,9 @@ def credit(state: Blend, parameters: MotionParameters, step_s: float, turned_deg
         state.evidence[m] += gained - faded * state.evidence[m]
         state.log_prior[m] += parameters.lasting_share * gained
         misfit += state.weight[m] * ((1 - shifted) * bank.misfit[m] + shifted * bank.misfit[MEMBERS + m])
-    state.surprise -= math.expm1(-step_s / parameters.activity_s) * (misfit - state.surprise)
+    state.surprise -= math.expm1(-step_s / _ACTIVITY_S) * (misfit - state.surprise)
     state.views += share
-    rate = share * (parameters.scale_rate + parameters.first_scale_rate / (state.views + 1))
+    rate = share * (parameters.scale_rate + _FIRST_SCALE_RATE / (state.views + 1))
     for lane in range(LANES):
         scale = state.scale[lane] * (1 + min(rate, 0.5) * (bank.misfit[lane] - 1))
         state.scale[lane] = min(max(scale, state.least_scale), _SCALE_RANGE[1])

@@ -39,7 +39,8 @@ class CouchCheck:
         miss_mm = position_mm - self.announced[0]
         variance = self.announced[1] + covariance_mm2 + ALLOWANCE_MM**2 * np.eye(3)
         self._frames += 1
-        self._misfit += (miss_mm @ np.linalg.solve(variance, miss_mm) - self._misfit) / min(self._frames, 1.5)
+        misfit = float(miss_mm @ np.linalg.solve(variance, miss_mm))
+        self._misfit = misfit if self._frames == 1 else (2 * misfit + self._misfit) / 3
         refuted = self._misfit > MISFIT_LIMIT and not self.mismatch
         self.mismatch |= refuted
         return bool(refuted)

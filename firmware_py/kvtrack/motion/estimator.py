@@ -141,7 +141,7 @@ class MotionEstimator:
         if self._method:
             own_mm, blended_mm = self._method.locate(self.ray(exposure)), self._state.target.position_mm.tolist()
             self._aside_mm = own_mm[0] - blended_mm[0], own_mm[1] - blended_mm[1], own_mm[2] - blended_mm[2]
-        if self._predictor and self._state.jumps.jump_mm:
+        if self._predictor and self.jumped:
             self._predictor.break_off()
 
     def _judge_trust(self) -> None:
@@ -225,8 +225,13 @@ class MotionEstimator:
         return Ray(exposure.time_s, exposure.view, *self._state.ray.tolist())
 
     @property
+    def jumped(self) -> bool:
+        """Whether the frame just located confirmed a jump."""
+        return bool(self._state.jumps.jump_mm)
+
+    @property
     def target(self) -> target.Target:
-        """The motion model as it stands, for a smoothing pass."""
+        """The motion model as it stands, for smoothing and fitting."""
         return self._state.target
 
     def refit(self) -> None:

@@ -1,5 +1,7 @@
 """Small dense linear algebra for kernels; NumPy's would need SciPy and seconds to compile."""
 
+import math
+
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
 
@@ -18,6 +20,17 @@ def invert(matrix: Floats, size: int) -> None:
                 matrix[row, pivot] = 0.0
                 for column in range(size):
                     matrix[row, column] -= factor * matrix[pivot, column]
+
+
+@kernel
+def radius95_mm(covariance_mm2: Floats) -> float:
+    """Within 1% of the 95th percentile of the distance, whether the doubt lies along one axis, two or three."""
+    trace = squares = 0.0
+    for i in range(3):
+        trace += covariance_mm2[i, i]
+        for j in range(3):
+            squares += covariance_mm2[i, j] ** 2
+    return math.sqrt(trace + 2.84 * math.sqrt(squares))
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The motion model's fitted numbers. `kvtrack fit` refits and ablates them on measured motion."""
+"""The motion model's numbers. `kvtrack fit` refits and ablates them on measured motion."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,9 @@ from kvtrack.kernel_state import KernelState
 
 
 @dataclass(frozen=True)
-class MotionParameters(KernelState):
-    # LR and AP. Each variance is of the two together.
+class Horizontal(KernelState):
+    """Fitted: how LR and AP move. Each variance is of the two together."""
+
     drift_mm2_per_s: float = 0.0004
     """How fast the offset walks."""
     residual_mm2: float = 1.1
@@ -18,98 +19,102 @@ class MotionParameters(KernelState):
     wander_s: float = 12.0
     drifting_factor: float = 69.0
     """Every second filter expects this much more drift and wander."""
-    drifting_odds: float = 0.4
     breathing_gain2: float = 0.17
     """The variance of the gain on SI while the target breathes."""
     creep_gain2: float = 0.29
     """And while it only creeps."""
     creep_ap_gain: float = 1.0
-    """A filling rectum pushes the prostate forwards and upwards together."""
+    """That gain's mean: a filling rectum pushes the prostate forwards and upwards together."""
     band_gain2: float = 0.051
     """The variance of the gain on SI less each running mean, which gives hysteresis."""
     varying_gain2: float = 0.0066
     """And of a gain that changes from breath to breath."""
     varying_gain_s: float = 2.1
-    slow_roundness: float = 0.2
-    """For drift and creep: 0 if a filter expects them only along its own direction, 1 if along any."""
     roundness: float = 0.08
-    """The same for the other terms."""
-    thinness: float = 0.004
-    """And for the residual."""
+    """The variance that a filter expects in any direction, as a share of that along its own."""
+    slow_roundness: float = 0.2
+    """The same for drift and creep."""
     lr_share: float = 0.45
     """The usual variance of LR motion, as a share of AP's."""
     white_mm2: float = 0.035
     """Motion too quick to follow."""
-    breathing_mm2: float = 0.4
-    """The variance of SI at which it counts half as breathing and half as creep."""
-
-    # Learning which filter is right, and how large the residual is.
     independent_s: float = 1.2
     """Views from one direction count as independent when they are about this far apart."""
     memory_s: float = 15.0
+    """Of the evidence for each filter."""
     lasting_share: float = 0.12
-    """Of the evidence, which never fades: a patient's direction of motion lasts."""
-    tail_degrees: float = 20.0
-    """Of freedom, in the Student distribution of the innovations."""
+    """Of that evidence, which never fades: a patient's direction of motion lasts."""
     scale_rate: float = 0.053
-    first_scale_rate: float = 0.2
+    """How far each independent view moves the residual's size."""
     scaled_share: float = 0.2
-    """How far the slow terms follow the residual's size."""
-    si_activity: float = 0.5
-    """The power of SI's recent surprise by which the process noise grows."""
+    """How far the slow terms follow that size."""
     activity: float = 0.5
-    """The same for the surprise across the beam."""
-    activity_s: float = 1.0
+    """The power of the recent misfit by which the process noise grows."""
 
-    # A sudden shift of the baseline.
-    step_odds: float = 1e-05
-    """Of those that show in the frames."""
-    hidden_shifts_per_s: float = 1.5e-05
-    """Of those that lie wholly along the beam."""
-    shift_at_pause: float = 0.0035
-    """The probability of one while nobody was watching, and someone could have moved the couch."""
-    shift_evidence: float = 0.5
-    """How much a frame says about a shift, as a share of what it says about the direction of motion."""
-    shift_mm2: float = 16.0
-    """A shift's variance along the beam, where it is not seen."""
-    across_step_mm: float = 5.3
-    """A sudden step of this size across the beam has even odds of having come with a shift along it."""
-    si_step_mm: float = 13.0
-    """The same for a step along SI, which is more often an uneven breath."""
-    lasting_step: float = 0.5
-    """The share of a sudden step's square that goes to the baseline."""
-    caution: float = 30.0
-    """The covariance allows for a shift being this much likelier than the estimate does."""
-    bias_s: float = 10.0
-    shifts_per_bias: float = 0.035
-    mv_slide_odds: float = 0.1
-    moving_s: float = 1.2
-    going_on_per_s: float = 4.0
-    settling_s: float = 1000.0
-    """After about this long, a shift has become the baseline."""
-    variance_factor: float = 0.75
-    """Calibrates the reported covariance against measured errors."""
 
-    # SI between frames.
-    si_quick_s: float = 3.6
-    si_guided_smooth: float = 0.019
+@dataclass(frozen=True)
+class Superior(KernelState):
+    """Fitted: how SI moves between frames."""
+
+    si_smooth_s: float = 3.6
+    """The lifetime of the smooth residual, which is the breathing itself when there is no signal."""
+    si_smooth_mm2: float = 320.0
+    """The largest of its four sizes."""
+    si_rough_share: float = 0.00047
+    """The rough residual, such as the heartbeat, as a share of the smooth one."""
     si_guided_mm2: float = 0.01
-    si_free_mm2: float = 320.0
-    si_free_rough: float = 0.00047
+    """With a signal there is only a rough residual, and this is the least of its four sizes."""
     si_rough_s: float = 0.19
-    si_slow_s: float = 260.0
     si_slow_mm2: float = 0.015
     """The least of four sizes of slow residual."""
-    si_memory_s: float = 50.0
+    si_slow_s: float = 260.0
     si_independent_s: float = 3.8
+    si_memory_s: float = 50.0
     signal_band_mm2: float = 0.4
     """The variance of the gains on the standardised breathing signal less its running means."""
     signal_square_mm2: float = 0.12
-    """And on its square."""
+    """And on its square, and its product with its speed."""
     signal_varying_mm2: float = 0.12
+    """And of a gain that changes within a breath."""
     signal_varying_s: float = 1.2
-    si_surprise_share: float = 0.15
-    si_variance_factor: float = 1.2
+
+
+@dataclass(frozen=True)
+class Shifts(KernelState):
+    """Chosen, not fitted: sudden shifts of the baseline are rare in the traces, so a fit would forget to fear them."""
+
+    step_odds: float = 1e-05
+    """Of a sudden step that shows, in any one frame."""
+    mv_slide_odds: float = 0.1
+    """Of a small one in an MV frame, where believing it costs little."""
+    lasting_step: float = 0.5
+    """The share of a sudden step's square that goes to the baseline."""
+    moving_s: float = 1.2
+    going_on_per_s: float = 4.0
+    """For about `moving_s` after steps, the baseline walks on along them at this many of their squares a second."""
+    shift_mm2: float = 16.0
+    """The variance of a shift along the beam, where it is not seen."""
+    hidden_shifts_per_s: float = 1.5e-05
+    shift_at_pause: float = 0.0045
+    """The probability of one while nobody was watching, and someone could have moved the couch."""
+    across_step_mm: float = 5.3
+    """A sudden step of this size across the beam has even odds of having come with one."""
+    si_step_mm: float = 13.0
+    """The same for a step along SI, which is more often an uneven breath."""
+    bias_s: float = 10.0
+    shifts_per_bias: float = 0.035
+    """Their rate a second when the innovations' mean over `bias_s` is as large as the usual swing."""
+    shift_evidence: float = 0.5
+    """How much a frame says about a shift, as a share of what it says about the direction of motion."""
+    caution: float = 30.0
+    """The covariance gives a shift this many times the odds that the estimate does."""
+    variance_factor: float = 0.7
+    """Calibrates the variance along the beam against measured errors."""
+
+
+@dataclass(frozen=True)
+class MotionParameters(Horizontal, Superior, Shifts):
+    pass
 
 
 FITTED = MotionParameters()

@@ -15,6 +15,8 @@ TERMS = FIRST_BAND + len(MEANS_S)
 LONGEST_STEP_S = 0.3
 """A gap counts as no longer than this towards what is learned of the patient, so a pause forgets nothing."""
 HABIT_S = 30.0
+BREATHING_MM2 = 0.4
+"""The variance of SI at which it counts half as breathing and half as the creep of an organ at rest."""
 _SETTLING_S = 4.0
 
 
@@ -60,7 +62,7 @@ def look_ahead(state: Regressors, si_mm: float, step_s: float, bends_mm: Vector)
 
 
 @kernel
-def accept(state: Regressors, si_mm: float, step_s: float, breathing_mm2: float) -> None:
+def accept(state: Regressors, si_mm: float, step_s: float) -> None:
     """Takes in the frame that `look_ahead` was last given."""
     state.si_mm, state.breathing_mm, state.creep_mm = si_mm, state.values[BREATHING], state.values[CREEP]
     for k in range(len(MEANS_S)):
@@ -68,7 +70,7 @@ def accept(state: Regressors, si_mm: float, step_s: float, breathing_mm2: float)
     counted_s = min(max(step_s, 1e-3), LONGEST_STEP_S)
     state.watched_s = state.watched_s * math.exp(-counted_s / HABIT_S) + counted_s
     # Once settled, one sudden shift must not pass for breathing.
-    most_mm2 = 4 * state.variance_mm2 + breathing_mm2 if state.watched_s > _SETTLING_S else math.inf
+    most_mm2 = 4 * state.variance_mm2 + BREATHING_MM2 if state.watched_s > _SETTLING_S else math.inf
     swing_mm2 = min(state.values[FIRST_BAND + 1] ** 2, most_mm2)
     state.variance_mm2 += counted_s / state.watched_s * (swing_mm2 - state.variance_mm2)
-    state.creeping = 1 / (1 + (state.variance_mm2 / breathing_mm2) ** 2)
+    state.creeping = 1 / (1 + (state.variance_mm2 / BREATHING_MM2) ** 2)

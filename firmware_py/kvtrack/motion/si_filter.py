@@ -1,9 +1,9 @@
 """SI between frames, from a bank of Kalman filters:
 
-    SI = offset + quick residual + slow residual + gains on the breathing signal, its bands and its square
+    SI = offset + smooth, rough and slow residuals + gains on the breathing signal, its bands and their products
 
-The quick residual is the sum of two opposed processes, which makes it smooth. The filters differ in the sizes of the
-residuals, and half ignore the signal, so the evidence decides how this target moves and what a signal is worth.
+The smooth residual is the sum of two opposed processes. The filters differ in the sizes of the residuals, and half
+ignore the signal, so the evidence decides how this target moves and what a signal is worth.
 """
 
 import math
@@ -18,9 +18,10 @@ from kvtrack.motion import filter_bank
 from kvtrack.motion.filter_bank import LANES, Bank
 from kvtrack.motion.parameters import MotionParameters
 
-OFFSET, SLOW, QUICK, OPPOSED, HEART, GAIN, VARYING_GAIN, QUICK_BAND, SLOW_BAND, SQUARE, LOOP = range(11)
+OFFSET, SLOW, SMOOTH, OPPOSED, ROUGH, GAIN, VARYING_GAIN, QUICK_BAND, SLOW_BAND, SQUARE, LOOP = range(11)
 STILL_MM2 = 0.01
-SLOW_FACTORS = (1.0, 6.0, 36.0, 216.0)
+SLOW_FACTOR, ROUGH_FACTOR = 6.0, 3.0
+"""Between one size and the next."""
 FREE = LANES // 2
 """The lanes before this one ignore the signal."""
 UNKNOWN_MM, GAIN_MM = 50.0, 8.0
@@ -41,26 +42,18 @@ class SiFilter(KernelState):
 
 
 def start(state: SiFilter, parameters: MotionParameters) -> None:
-    bank, lanes = state.bank, np.arange(LANES)
-    first_s, second_s = parameters.si_quick_s, parameters.si_quick_s / 2
-    both_s = first_s * second_s / (first_s + second_s)
-    guided = lanes >= FREE
-    free_mm2 = np.geomspace(STILL_MM2, parameters.si_free_mm2, 4)[lanes % 4]
-    quick_mm2 = np.where(guided, parameters.si_guided_mm2 * 3.0 ** (lanes % 4), free_mm2)
-    smooth_mm2 = quick_mm2 * np.where(guided, parameters.si_guided_smooth, 1.0)
-    noise = smooth_mm2 / (first_s / 2 + second_s / 2 - 2 * both_s)
+    bank, lanes, p = state.bank, np.arange(LANES), parameters
+    smooth_mm2 = np.geomspace(STILL_MM2, p.si_smooth_mm2, 4)[lanes % 4] * (lanes < FREE)
     bank.lifetime_s[:] = math.inf
-    bank.lifetime_s[[SLOW, QUICK, OPPOSED]] = parameters.si_slow_s, first_s, second_s
-    bank.lifetime_s[VARYING_GAIN] = parameters.signal_varying_s
+    bank.lifetime_s[SLOW:GAIN] = p.si_slow_s, p.si_smooth_s, p.si_smooth_s / 2, p.si_rough_s
+    bank.lifetime_s[VARYING_GAIN] = p.signal_varying_s
     variance = bank.stationary[:, 0]
-    variance[OFFSET], variance[SLOW] = UNKNOWN_MM**2, parameters.si_slow_mm2 * np.take(SLOW_FACTORS, lanes // 4 % 4)
-    variance[QUICK], variance[OPPOSED] = noise * first_s / 2, noise * second_s / 2
-    variance[HEART] = quick_mm2 * np.where(guided, 1.0, parameters.si_free_rough)
-    bank.lifetime_s[HEART] = parameters.si_rough_s
-    bank.stationary[OPPOSED, 1] = -noise * both_s
-    variance[GAIN, FREE:], variance[VARYING_GAIN, FREE:] = GAIN_MM**2, parameters.signal_varying_mm2
-    variance[QUICK_BAND:SQUARE, FREE:] = parameters.signal_band_mm2
-    variance[SQUARE:, FREE:] = parameters.signal_square_mm2
+    variance[OFFSET], variance[SLOW] = UNKNOWN_MM**2, p.si_slow_mm2 * SLOW_FACTOR ** (lanes // 4 % 4)
+    # One noise drives both, with opposite signs; their sum then has the variance `smooth_mm2`.
+    variance[SMOOTH], variance[OPPOSED], bank.stationary[OPPOSED, 1] = 6 * smooth_mm2, 3 * smooth_mm2, -4 * smooth_mm2
+    variance[ROUGH] = p.si_rough_share * smooth_mm2 + p.si_guided_mm2 * ROUGH_FACTOR ** (lanes % 4) * (lanes >= FREE)
+    variance[GAIN, FREE:], variance[VARYING_GAIN, FREE:] = GAIN_MM**2, p.signal_varying_mm2
+    variance[QUICK_BAND:SQUARE, FREE:], variance[SQUARE:, FREE:] = p.signal_band_mm2, p.signal_square_mm2
     filter_bank.start(bank)
     weigh(state, False)
 
@@ -81,7 +74,7 @@ def forecast(state: SiFilter, step_s: float, guided: bool, signal: Vector) -> tu
         weigh(state, guided)
     bank, row = state.bank, state.bank.row
     filter_bank.set_step(bank, step_s)
-    row[OFFSET] = row[SLOW] = row[QUICK] = row[OPPOSED] = row[HEART] = 1.0
+    row[OFFSET] = row[SLOW] = row[SMOOTH] = row[OPPOSED] = row[ROUGH] = 1.0
     row[GAIN] = row[VARYING_GAIN] = signal[0]
     row[QUICK_BAND], row[SLOW_BAND] = signal[0] - signal[1], signal[0] - signal[2]
     row[SQUARE] = math.hypot(2.0, signal[0]) * 4 - 8  # a square that stays tame in a deep breath

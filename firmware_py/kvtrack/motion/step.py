@@ -14,7 +14,7 @@ from kvtrack.motion.jumps import JumpCheck
 from kvtrack.motion.layout import body, places, scores, verification
 from kvtrack.motion.layout.state import Layout
 from kvtrack.motion.layout.verification import QUORUM
-from kvtrack.motion.matrices import form
+from kvtrack.motion.matrices import form, radius95_mm
 from kvtrack.motion.ray import Ray
 from kvtrack.motion.target import Target
 
@@ -47,6 +47,11 @@ class Track(KernelState):
     si_miss_mm: float
     si_miss_mm2: float
     """That ray's innovation along SI, and its variance."""
+    doubt_mm2: Annotated[Floats, 3, 3]
+
+
+Summary = tuple[Vector, float, Vector, Vector, float, float]
+"""The position, error95, each axis's standard deviation, the rotation, and the baseline's and the swing's variances."""
 
 
 @kernel
@@ -146,39 +151,19 @@ def verify(track: Many[Track]) -> int:
 
 
 @kernel
-def summarise(track: Many[Track], aside_mm: Vector) -> tuple[Vector, float, Vector, Vector, float, float]:
-    """The position moved by `aside_mm`, the radius and the intervals that hold the target about that point, the
-    rotation, and the variances of the baseline and of the swing about it."""
+def summarise(track: Many[Track], aside_mm: Vector) -> Summary:
+    """For the position moved by `aside_mm`, which is where another method puts the target."""
     state = track[0]
-    covariance, couch = state.target.covariance_mm2, state.layout.couch
-    crept_mm2, trace, squares = (body.creep_mm(state.layout) / CREEP_SIGMAS) ** 2, 0.0, 0.0
+    motion, couch, doubt = state.target, state.layout.couch, state.doubt_mm2
+    crept_mm2 = (body.creep_mm(state.layout) / CREEP_SIGMAS) ** 2
     for i in range(3):
-        trace += covariance[i, i] + crept_mm2 + aside_mm[i] ** 2 / 2
         for j in range(3):
-            squares += (covariance[i, j] + crept_mm2 * (i == j) + aside_mm[i] * aside_mm[j] / 2) ** 2
-    # Within 1% of the 95th percentile of the distance, whether the doubt lies along one axis, two or three.
-    error95_mm = math.sqrt(trace + 2.84 * math.sqrt(squares))
-    sigmas = (
-        _sigma_mm(covariance, (couch[0, 0], couch[1, 0], 0.0), aside_mm, crept_mm2),
-        _sigma_mm(covariance, (couch[0, 1], couch[1, 1], 0.0), aside_mm, crept_mm2),
-        _sigma_mm(covariance, (0.0, 0.0, 1.0), aside_mm, crept_mm2),
-    )
+            doubt[i, j] = motion.covariance_mm2[i, j] + crept_mm2 * (i == j) + aside_mm[i] * aside_mm[j] / 2
+    lr, si = (couch[0, 0], couch[1, 0], 0.0), (couch[0, 1], couch[1, 1], 0.0)
+    sigmas = math.sqrt(form(doubt, lr, lr)), math.sqrt(form(doubt, si, si)), math.sqrt(doubt[2, 2])
     x, y, z = _position(state)
-    position_mm = x + aside_mm[0], y + aside_mm[1], z + aside_mm[2]
-    return (
-        position_mm,
-        error95_mm,
-        sigmas,
-        body.rotation_deg(state.layout),
-        state.target.baseline_mm2,
-        state.target.swing_mm2,
-    )
-
-
-@kernel
-def _sigma_mm(covariance: Floats, axis: Vector, aside_mm: Vector, more_mm2: float) -> float:
-    aside = axis[0] * aside_mm[0] + axis[1] * aside_mm[1] + axis[2] * aside_mm[2]
-    return math.sqrt(form(covariance, axis, axis) + more_mm2 + aside * aside / 2)
+    position_mm, rotation_deg = (x + aside_mm[0], y + aside_mm[1], z + aside_mm[2]), body.rotation_deg(state.layout)
+    return position_mm, radius95_mm(doubt), sigmas, rotation_deg, motion.baseline_mm2, motion.swing_mm2
 
 
 @kernel

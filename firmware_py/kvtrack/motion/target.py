@@ -58,7 +58,6 @@ class Target(KernelState):
     angle_deg: float
     signal_then: Annotated[Floats, 3]
     si_mm_per_s: float
-    si_surprise: float
 
     bias_mm: Annotated[Floats, 2]
     """The running mean of the horizontal innovations, which is near zero unless the baseline is creeping."""
@@ -81,7 +80,6 @@ def start(state: Target, parameters: MotionParameters, ap_per_si: float) -> None
         setattr(state.parameters, name, value)
     si_filter.start(state.si, parameters)
     blend.start(state.blend, parameters, ap_per_si)
-    state.si_surprise = 1.0
 
 
 @kernel
@@ -96,13 +94,7 @@ def forecast(state: Target, time_s: float) -> None:
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
     parameters, (xx, xz, zz) = state.parameters, horizontal_mm2
     unseen_mm2 = blend.with_odds(_hidden_shift(state, step_s), parameters.caution) * parameters.shift_mm2 / 2
-    _publish(
-        state,
-        horizontal_mm,
-        (xx + unseen_mm2, xz, zz + unseen_mm2),
-        si_mm,
-        parameters.si_variance_factor * (1 + parameters.si_surprise_share * state.si_surprise) * si_mm2,
-    )
+    _publish(state, horizontal_mm, (xx + unseen_mm2, xz, zz + unseen_mm2), si_mm, si_mm2)
 
 
 @kernel
@@ -137,7 +129,7 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     _watch_baseline(state, step_s, across_step, sight)
 
     blend.write_row(bank.row, state.regressors.values, sight)
-    filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2, parameters.tail_degrees, clutter)
+    filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2, blend.TAIL_DEGREES, clutter)
     blend.credit(state.blend, parameters, step_s, abs(between_lines_deg(state.angle_deg, ray.seen_from.angle_deg)))
     blend.weigh(state.blend)
     state.frames, state.frame_s, state.angle_deg = state.frames + 1, ray.time_s + late_s, ray.seen_from.angle_deg
@@ -167,13 +159,11 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
     si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2)
     si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
 
-    surprise = min(miss_mm**2 / miss_mm2, _STEP_TAIL_DEGREES**2)
-    state.si_surprise -= math.expm1(-step_s / parameters.activity_s) * (surprise - state.si_surprise)
     if state.frames:
         pace = (si_mm - state.regressors.si_mm) / step_s
         state.si_mm_per_s += min(step_s / LONGEST_STEP_S, 1.0) * (pace - state.si_mm_per_s)
     regressors.look_ahead(state.regressors, si_mm, step_s, bends_mm)
-    regressors.accept(state.regressors, si_mm, step_s, parameters.breathing_mm2)
+    regressors.accept(state.regressors, si_mm, step_s)
     state.signal.slip2 = 0.0
     state.signal_then[0], state.signal_then[1], state.signal_then[2] = _signal(state, time_s)
     return si_mm, step
@@ -213,9 +203,9 @@ def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _
     going_mm = state.moving_mm[1] * sight[0] - state.moving_mm[0] * sight[1]
     going_mm2 = parameters.going_on_per_s * counted_s * going_mm**2
     seen_mm2 = parameters.lasting_step * sideways.probability * sideways.size_mm**2
-    blend.advance(state.blend, parameters, state.si_surprise)
+    blend.advance(state.blend, parameters)
     blend.widen(state.blend, _turned(seen_mm2, going_mm2, sight))
-    blend.interact(state.blend, -math.expm1(-step_s / parameters.settling_s), shifting, _turned(0.0, depth_mm2, sight))
+    blend.interact(state.blend, shifting, _turned(0.0, depth_mm2, sight))
 
 
 @kernel

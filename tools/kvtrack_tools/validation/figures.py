@@ -69,19 +69,25 @@ def save_documented(path: Path, old: Documented, inputs: Mapping[str, str], rows
     write_whole(path, f'{{"inputs": {json.dumps(old.inputs | dict(inputs), indent=0)},\n"rows": [\n{lines}\n]}}\n')
 
 
-def compare(rows: list[Row], documented: Documented) -> str:
-    """Markdown tables, which also read well on a terminal."""
-    known, lines, marks = {row[:2]: row for row in documented.rows}, [], []
+def markdown(rows: list[Row]) -> str:
+    """Tables that also read well on a terminal."""
+    lines = []
     for table in dict.fromkeys(row.table for row in rows):
         own = [row for row in rows if row.table == table]
-        grid = [["", *own[0].cells]]
-        for row in own:
-            cells = [_beside(row, column, known.get(row[:2])) for column in row.cells]
-            marks += [mark for _, mark in cells if mark is not None]
-            grid.append([row.name, *(text for text, _ in cells)])
+        grid = [["", *own[0].cells], *([row.name, *row.cells.values()] for row in own)]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         grid.insert(1, ["-" * width for width in widths])
         lines += [table, "", *(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in grid), ""]
+    return "\n".join(lines)
+
+
+def compare(rows: list[Row], documented: Documented) -> str:
+    known, shown, marks = {row[:2]: row for row in documented.rows}, [], []
+    for row in rows:
+        cells = {column: _beside(row, column, known.get(row[:2])) for column in row.cells}
+        marks += [mark for _, mark in cells.values() if mark is not None]
+        shown.append(row._replace(cells={column: text for column, (text, _) in cells.items()}))
+    lines = [markdown(shown)]
     lines.append(f"The documented figure is in brackets. Reproduced: {marks.count('')} of {len(marks)}.")
     if OTHER_DATA in marks:
         lines.append(f"{OTHER_DATA} Documented on other data than were used here, so not comparable.")

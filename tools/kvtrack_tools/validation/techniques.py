@@ -58,10 +58,10 @@ def treat(fraction: Fraction, technique: Technique, parameters: MotionParameters
     chances = fraction.imaged(fraction.treatment_times_s(1 / TICK_S), NOISE_MM).sightings()
     streams: list[Iterator[Sightings | Breathing]] = [fraction.cbct.sightings(), chances]
     streams += [_portal_frames(fraction, plan)] if technique.portal else []
-    streams += [_samples(fraction)] if technique.signal else []
+    streams += [signal_samples(fraction)] if technique.signal else []
     verdicts, kv_frames, last_s, due_s = [], 0, -np.inf, fraction.treated_from_s
-    for one in heapq.merge(*streams, key=_time_s):
-        time_s, before = _time_s(one), pipeline.result
+    for one in heapq.merge(*streams, key=time_of):
+        time_s, before = time_of(one), pipeline.result
         treating = time_s >= fraction.treated_from_s
         measurement: Sightings | Breathing | Tick = one
         if isinstance(one, Sightings) and one.exposure.source == "mv":
@@ -85,8 +85,8 @@ def treat(fraction: Fraction, technique: Technique, parameters: MotionParameters
     return Treated(np.array([stood_s, errors_mm, permitted, np.abs(truth_mm).max(axis=1)]), kv_frames)
 
 
-def _time_s(one: Sightings | Breathing) -> float:
-    return one.time_s if isinstance(one, Breathing) else one.exposure.time_s
+def time_of(one: Sightings | Breathing | Tick) -> float:
+    return one.exposure.time_s if isinstance(one, Sightings) else one.time_s
 
 
 def _portal_frames(fraction: Fraction, plan: Plan) -> Iterator[Sightings]:
@@ -100,7 +100,7 @@ def _portal_frames(fraction: Fraction, plan: Plan) -> Iterator[Sightings]:
         yield seen
 
 
-def _samples(fraction: Fraction) -> Iterator[Breathing]:
+def signal_samples(fraction: Fraction) -> Iterator[Breathing]:
     assert fraction.signal
     time_s = np.arange(TICK_S / 2, fraction.treated_to_s, TICK_S)
     values = CubicSpline(fraction.signal.time_s, fraction.signal.value)(time_s)
