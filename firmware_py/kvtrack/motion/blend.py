@@ -26,8 +26,6 @@ Direction = tuple[float, float]
 MEMBERS = LANES // 2
 """Member m is steady in lane m, and shifted in lane MEMBERS + m."""
 SET_UP_MM, DRIFTING_ODDS, TAIL_DEGREES = 7.0, 0.4, 20.0
-DISSENT = 16.0
-"""A 95% interval holds a rival place in full long before the rival is likely."""
 _EVIDENCE_PER_DEG = 0.5
 _ENDLESS_S = 1e6
 _SCALE_RANGE = (1e-3, 1e3)
@@ -48,6 +46,7 @@ class Blend(KernelState):
     shifted: float
     """The probability of that mode."""
     caution: float
+    dissent_caution: float
     doubt: Annotated[Floats, LANES]
     dissent: Annotated[Floats, LANES]
     """The weights for the covariance."""
@@ -93,6 +92,7 @@ def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
     state.log_prior[:], state.evidence[:] = math.log(DRIFTING_ODDS) * drifting[:MEMBERS], 0.0
     state.scale[:], state.least_scale = 1.0, _SCALE_RANGE[0]
     state.surprise, state.shifted, state.views, state.caution = 1.0, 0.0, 0.0, p.caution
+    state.dissent_caution = p.caution * p.dissent
     weigh(state)
 
 
@@ -208,7 +208,7 @@ def weigh(state: Blend) -> None:
     filter_bank.normalise(state.weight)
     _share_out(state, 1.0, state.bank.weight)
     _share_out(state, state.caution, state.doubt)
-    _share_out(state, DISSENT * state.caution, state.dissent)
+    _share_out(state, state.dissent_caution, state.dissent)
     filter_bank.collapse(state.bank, state.doubt, state.dissent)
 
 

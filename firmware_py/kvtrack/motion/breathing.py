@@ -13,7 +13,7 @@ STANDARDISING_S = 8.0
 """The signal's centre and unit are those of its first breaths."""
 SILENT_S, STUCK_S = 0.5, 0.6
 """A live sensor sends more often than the first, and its noise changes its value more often than the second."""
-SLIP_SIGMAS, LEAST_SLIP = 8.0, 0.5
+SLIP_SIGMAS, LEAST_SLIP = 6.0, 0.5
 """A sample that misses its extrapolation by this many usual misses, and this share of the unit, may be a slip."""
 _USUAL_SAMPLES = 100
 _SPEED_S = 0.1
@@ -30,8 +30,8 @@ class Signal(KernelState):
     raw: float
     changed_s: float
     usual_miss2: float
-    slip2: float
-    """The square of the sudden steps that no frame has yet accounted for."""
+    slip: float
+    """The sum of the sudden steps that no frame has yet accounted for."""
     path: History
     """The standardised value and its two quickest running means."""
 
@@ -59,12 +59,28 @@ def _extend(signal: Signal, time_s: float, value: float) -> None:
     step_s, path = time_s - signal.time_s, signal.path
     before = history.position_at(path, signal.time_s) if path.count else (value, value, value)
     if path.count and step_s < SILENT_S:
-        miss2 = (value - at(signal, time_s)[0]) ** 2
-        limit2 = SLIP_SIGMAS**2 * signal.usual_miss2 + LEAST_SLIP**2
-        signal.slip2 += miss2 * (miss2 > limit2)
-        signal.usual_miss2 += (min(miss2, limit2) - signal.usual_miss2) / min(path.count, _USUAL_SAMPLES)
+        miss, limit2 = value - at(signal, time_s)[0], SLIP_SIGMAS**2 * signal.usual_miss2 + LEAST_SLIP**2
+        if miss**2 > limit2:  # a step is no speed, so the whole past steps with it
+            signal.slip, before = signal.slip + miss, (before[0] + miss, before[1] + miss, before[2] + miss)
+            _move_path(signal, miss)
+        signal.usual_miss2 += (min(miss**2, limit2) - signal.usual_miss2) / min(path.count, _USUAL_SAMPLES)
     quick = running_mean(before[1], before[0], value, step_s / MEANS_S[0])
     history.append(path, time_s, (value, quick, running_mean(before[2], before[0], value, step_s / MEANS_S[1])))
+
+
+@kernel
+def take_back_slip(signal: Signal) -> None:
+    """A frame has shown that it was the sensor that stepped, and not the patient."""
+    signal.centre += signal.slip * signal.unit
+    _move_path(signal, -signal.slip)
+    signal.slip = 0.0
+
+
+@kernel
+def _move_path(signal: Signal, by: float) -> None:
+    for slot in range(LENGTH):
+        for column in range(3):
+            signal.path.position_mm[slot, column] += by
 
 
 @kernel

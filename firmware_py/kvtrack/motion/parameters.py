@@ -84,7 +84,7 @@ class Shifts(KernelState):
     """Chosen, not fitted: sudden shifts of the baseline are rare in the traces, so a fit would forget to fear them."""
 
     step_odds: float = 1e-05
-    """Of a sudden step that shows, in any one frame."""
+    """Of a sudden step that shows, in any one frame of continuous imaging."""
     mv_slide_odds: float = 0.1
     """Of a small one in an MV frame, where believing it costs little."""
     lasting_step: float = 0.5
@@ -94,7 +94,11 @@ class Shifts(KernelState):
     """For about `moving_s` after steps, the baseline walks on along them at this many of their squares a second."""
     shift_mm2: float = 16.0
     """The variance of a shift along the beam, where it is not seen."""
-    hidden_shifts_per_s: float = 1.5e-05
+    hidden_shift: float = 0.004
+    hidden_shift_s: float = 60.0
+    """With nothing seen, the probability of one in a creeping target rises to the first over about the second."""
+    hidden_breathing_share: float = 0.2
+    """The same for a breathing target, as a share."""
     shift_at_pause: float = 0.0045
     """The probability of one while nobody was watching, and someone could have moved the couch."""
     across_step_mm: float = 5.3
@@ -108,6 +112,10 @@ class Shifts(KernelState):
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
     caution: float = 30.0
     """The covariance gives a shift this many times the odds that the estimate does."""
+    dissent: float = 16.0
+    """And this many times more where it would put the target elsewhere, which a 95% interval must soon hold in full."""
+    step_caution: float = 300.0
+    """The factor on the odds of a sudden step, for the purpose of suspecting a shift."""
     variance_factor: float = 0.7
     """Calibrates the variance along the beam against measured errors."""
 

@@ -3,11 +3,12 @@
 import math
 from typing import Annotated, NamedTuple
 
+from kvtrack.clock import CONTINUOUS_S
 from kvtrack.geometry import Floats, Vector, between_lines_deg, to_room_axes
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import KernelState
 from kvtrack.motion import blend, breathing, filter_bank, regressors, si_filter
-from kvtrack.motion.blend import DISSENT, Blend, Direction
+from kvtrack.motion.blend import Blend, Direction
 from kvtrack.motion.breathing import Signal
 from kvtrack.motion.parameters import MotionParameters
 from kvtrack.motion.ray import Ray
@@ -34,6 +35,7 @@ WRONG_WITHIN_MM = 16.0
 SPACING_S, SPACING_STRAIN_MM, SPACING_ODDS = 0.7, 4.0, 2e-6
 """The markers' magnification is averaged over this long. Strain mimics this much depth, so it only raises doubt."""
 _STEP_TAIL_DEGREES = 8.0
+_NEVER = 1e-12
 _NO_SIGNAL = (0.0, 0.0, 0.0)
 
 
@@ -114,7 +116,7 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     across_mm = ray.across_mm + overtaken_mm * _dot(gain_on_si(state), across) - ray.across_slope * ray.depth_mm
     noise_mm2 = ray.variance_mm2 + overtaken_mm**2 / 4
 
-    odds = JUMP_ODDS if jumped else parameters.step_odds + parameters.shift_at_pause * _unwatched(step_s)
+    odds = JUMP_ODDS if jumped else parameters.step_odds * (step_s < CONTINUOUS_S) + parameters.shift_at_pause * _unwatched(step_s)
     si_mm, si_step = _observe_si(state, ray.time_s + late_s, ray.si_mm + overtaken_mm, noise_mm2, odds)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
     miss_mm, miss_mm2 = across_mm - _dot(horizontal_mm, sight), _along(horizontal_mm2, sight) + noise_mm2
@@ -151,6 +153,9 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
     """Returns SI as it is now known, and its step."""
     parameters, step_s = state.parameters, _step_s(state, time_s)
     expected_mm, expected_mm2 = _forecast_si(state, time_s, step_s)
+    if abs(si_mm - expected_mm + state.signal.slip * si_filter.gain_mm(state.si)) < abs(si_mm - expected_mm):
+        breathing.take_back_slip(state.signal)
+        expected_mm, expected_mm2 = _forecast_si(state, time_s, step_s)
     miss_mm, miss_mm2 = si_mm - expected_mm, expected_mm2 + noise_mm2
     step = _sudden(miss_mm, miss_mm2, odds, 0.0)
     shift_mm2 = parameters.lasting_step * step.probability * miss_mm**2 + _slip_mm2(state)
@@ -164,7 +169,7 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
         state.si_mm_per_s += min(step_s / LONGEST_STEP_S, 1.0) * (pace - state.si_mm_per_s)
     regressors.look_ahead(state.regressors, si_mm, step_s, bends_mm)
     regressors.accept(state.regressors, si_mm, step_s)
-    state.signal.slip2 = 0.0
+    state.signal.slip = 0.0
     state.signal_then[0], state.signal_then[1], state.signal_then[2] = _signal(state, time_s)
     return si_mm, step
 
@@ -194,7 +199,7 @@ def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _
     parameters, (si, sideways, spacing), counted_s = state.parameters, steps, min(step_s, LONGEST_STEP_S)
     pull = (state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2) / (state.swing_mm2 + parameters.white_mm2)
     with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
-    suspected = sideways.believed * blend.with_odds(sideways.probability, DISSENT * parameters.caution)
+    suspected = sideways.believed * blend.with_odds(sideways.probability, parameters.step_caution)
     with_sideways = suspected * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
     shifting = _hidden_shift(state, step_s) + parameters.shifts_per_bias * pull**2 * counted_s
     shifting = min(shifting + with_si + with_sideways + spacing.probability, 0.999)
@@ -218,9 +223,11 @@ def _sudden(miss_mm: float, variance_mm2: float, odds: float, clutter: float) ->
 
 @kernel
 def _hidden_shift(state: Target, step_s: float) -> float:
-    """The chance of one in this step. An unannounced couch move is no likelier for there being many pauses."""
-    at_pause = max(state.parameters.shift_at_pause - state.blend.shifted, 0.0) * _unwatched(step_s)
-    return min(state.parameters.hidden_shifts_per_s * step_s + at_pause, 1.0)
+    """The chance of one in this step. The doubt that builds up while nothing at all is seen has a ceiling."""
+    p, shifted, creeping = state.parameters, state.blend.shifted, state.regressors.creeping
+    ceiling = p.hidden_shift * (creeping + (1 - creeping) * p.hidden_breathing_share)
+    in_time = max(ceiling - shifted, 0.0) * -math.expm1(-step_s / p.hidden_shift_s)
+    return max(in_time, max(p.shift_at_pause - shifted, 0.0) * _unwatched(step_s), _NEVER)
 
 
 @kernel
@@ -250,7 +257,7 @@ def _signal(state: Target, time_s: float) -> Vector:
 
 @kernel
 def _slip_mm2(state: Target) -> float:
-    return state.signal.slip2 * si_filter.gain_mm(state.si) ** 2
+    return (state.signal.slip * si_filter.gain_mm(state.si)) ** 2
 
 
 @kernel
