@@ -33,9 +33,9 @@ def export_scan(
 ) -> int:
     """Returns the number of frames. Whatever can be refused is refused before anything is written."""
     _check_writable(folder, settings)
-    plan = _as_treated(plan, settings)
+    plan = as_treated(plan, settings)
     scene = settings.scene(plan)
-    taken = [shot for shot in shots(settings.arcs, settings.preset) if not _stopped(scene, shot)]
+    taken = [shot for shot in shots(settings.arcs, settings.preset) if not stopped(scene, shot)]
     if not taken:
         raise InputError("scene", "frames-stopped leaves no frame to write", "faults")
     folder.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def _check_writable(folder: Path, settings: TreatmentSettings) -> None:
         raise InputError(folder, f"{count} frames need about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free")
 
 
-def _as_treated(plan: Plan, settings: TreatmentSettings) -> Plan:
+def as_treated(plan: Plan, settings: TreatmentSettings) -> Plan:
     """A plan that leaves it open declares the triggered imaging that the arcs use."""
     interval_s = max(arc.kv_interval_s or 0.0 for arc in settings.arcs)
     if plan.imaging.kv_interval_s or not interval_s:
@@ -94,7 +94,7 @@ def _rate_hz(arc: Arc, settings: TreatmentSettings) -> float:
     return 1 / arc.kv_interval_s if arc.kv_interval_s else arc.rate_hz or settings.preset.usual_rate_hz
 
 
-def _stopped(scene: Scene, shot: Shot) -> bool:
+def stopped(scene: Scene, shot: Shot) -> bool:
     return any(fault.kind == "frames-stopped" for fault in scene.faults_at(shot.time_s, shot.source))
 
 

@@ -54,7 +54,7 @@ def command(
     from kvtrack.settings import load, validate
     from kvtrack_drivers.simulator import export
 
-    base, planned = _load_scene(scene)
+    base, planned = load_scene(scene)
     keys = base.model_dump() | _given(
         machine=machine, fan=fan, setup_error_mm=setup_error_mm, flex_mm=flex_mm, seed=seed
     )
@@ -82,7 +82,7 @@ def command(
     print("  " + shlex.join(str(word) for word in [*words, "--out", out / "tracked"]))
 
 
-def _load_scene(name: str) -> tuple["SimulatedSettings", "Plan"]:
+def load_scene(name: str) -> tuple["SimulatedSettings", "Plan"]:
     from kvtrack.settings import load
     from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
     from kvtrack_drivers.simulator.examples import EXAMPLES

@@ -15,9 +15,9 @@ from kvtrack.settings import load, validate
 from kvtrack.tables import AXES
 from kvtrack_drivers.simulator.arcs import frame_count, length_s, sample_times_s, shots
 from kvtrack_drivers.simulator.detector import rendered_part
-from kvtrack_drivers.simulator.export import MAX_FRAMES, MAX_SAMPLES, _as_treated, _stopped
+from kvtrack_drivers.simulator.export import MAX_FRAMES, MAX_SAMPLES, as_treated, stopped
 from kvtrack_drivers.simulator.treatment_settings import TreatmentSettings
-from kvtrack_tools.commands.simulate import _load_scene
+from kvtrack_tools.commands.simulate import load_scene
 from kvtrack_tools.interface.tables import sightings_table
 
 MAX_FRAMES_GIB = 4
@@ -27,9 +27,9 @@ class Simulation:
     """Each part is worked out when it is first asked for. Every planned frame is taken, whatever the gate says."""
 
     def __init__(self, settings: TreatmentSettings, plan: Plan) -> None:
-        self.plan = _as_treated(plan, settings)
+        self.plan = as_treated(plan, settings)
         self._settings, self._scene = settings, settings.scene(self.plan)
-        self._shots = [shot for shot in shots(settings.arcs, settings.preset) if not _stopped(self._scene, shot)]
+        self._shots = [shot for shot in shots(settings.arcs, settings.preset) if not stopped(self._scene, shot)]
 
     @cached_property
     def frames(self) -> list[Frame | LostFrame]:
@@ -72,7 +72,7 @@ def simulate(scene: str | Path = "prostate", plan: Plan | str | Path | None = No
 
     `plan` gives other markers. Any key of a scene file can be given too, such as `seed=3` or `columns=256`.
     """
-    base, planned = _load_scene(str(scene))
+    base, planned = load_scene(str(scene))
     settings = validate(type(base), base.model_dump() | keys, "scene")
     frames = sum(frame_count(arc, settings.preset, source) for arc in settings.arcs for source in ("kv", "mv"))
     signal = settings.breathing_signal

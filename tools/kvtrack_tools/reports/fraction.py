@@ -57,7 +57,7 @@ def _values(timeline: Timeline) -> dict[str, Any]:
         "outside": fraction_figures.outside_gate(timeline),
         "holds": holds,
         "causes": [(cause, begun[cause], stood_s) for cause, stood_s in seconds.most_common()],
-        "total_shift_mm": np.reshape([shift.shift_mm for shift in timeline.shifts], (-1, 3)).sum(axis=0),
+        "total_shift_mm": np.reshape([shift.shift_mm for shift in timeline.shifts], (-1, 3)).sum(axis=0).tolist(),
         "latency": fraction_figures.latency_ms(timeline),
         "settings": list(_flattened(settings | (header.site if header else {}))),
         "settings_changed": any(part.record.settings != timeline.settings for part in timeline.parts),

@@ -1,5 +1,7 @@
 """Finds the records that a crash split one fraction into."""
 
+import os
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -60,7 +62,10 @@ def linked_parts(path: Path) -> list[Part]:
 
 def _continuation(folder: Path) -> Part | None:
     began = folder.name.rpartition("_")[0]
-    for journal in sorted(path for path in folder.parent.glob(f"*/{JOURNAL}") if path.parent.name > began)[:NEIGHBOURS]:
+    # Names alone, since a cohort does this for each of thousands of records.
+    later = sorted(name for name in os.listdir(folder.parent) if name > began)  # noqa: PTH208
+    journals = filter(Path.is_file, (folder.parent / name / JOURNAL for name in later))
+    for journal in islice(journals, NEIGHBOURS):
         try:
             part = _open(journal)
         except (InputError, OSError):
