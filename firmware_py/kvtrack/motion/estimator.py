@@ -69,6 +69,8 @@ class MotionEstimator:
         self._settings, self._planned_mm, self._marker_count = settings, planned_mm, marker_count
         self._track = many(step.Track, 1)
         self._state = state = self._track[0]
+        # Kept, because taking a nested state out costs as much as a kernel does.
+        self._layout, self._jumps, self.target = state.layout, state.jumps, state.target
         _, superior, anterior = PATIENT_SIGNS[patient_position]
         self._ap_per_si, self._parameters = superior * anterior, parameters
         target.start(state.target, parameters, self._ap_per_si)
@@ -139,7 +141,7 @@ class MotionEstimator:
 
     def _follow_method(self, exposure: Exposure) -> None:
         if self._method:
-            own_mm, blended_mm = self._method.locate(self.ray(exposure)), self._state.target.position_mm.tolist()
+            own_mm, blended_mm = self._method.locate(self.ray(exposure)), self.target.position_mm.tolist()
             self._aside_mm = own_mm[0] - blended_mm[0], own_mm[1] - blended_mm[1], own_mm[2] - blended_mm[2]
         if self._predictor and self.jumped:
             self._predictor.break_off()
@@ -150,7 +152,7 @@ class MotionEstimator:
             self._resolved = step.known_mm2(self._track) < RESOLVED_MM**2
         if check := self._couch_check:
             covariance_mm2 = np.diag(np.minimum(self._covariance.diagonal(), RESOLVED_MM**2 / 2))
-            if check.refutes(self._state.target.position_mm, covariance_mm2 if self._resolved else self._covariance):
+            if check.refutes(self.target.position_mm, covariance_mm2 if self._resolved else self._covariance):
                 self._doubt_baseline(check.size_mm)
             elif check.seen_enough and self._resolved:
                 self._couch_check = None
@@ -188,7 +190,7 @@ class MotionEstimator:
 
     def _rotation(self, rotation_deg: Vector, time_s: float) -> Vector | None:
         """Only a kV frame is expected to show every marker, so its rotation stands until the next."""
-        if time_s != self._imaged_s or self._state.layout.beam == step.MV:
+        if time_s != self._imaged_s or self._layout.beam == step.MV:
             return self._belief.rotation_deg
         return None if math.isnan(rotation_deg[0]) else rotation_deg
 
@@ -196,7 +198,7 @@ class MotionEstimator:
         if outcome == step.LOST_EARLY:
             self._relearn_layout()
         if outcome in (step.TOO_FEW, step.LOST_EARLY):
-            missing = np.flatnonzero(self._state.layout.active * (self._state.layout.weights == 0)).tolist()
+            missing = np.flatnonzero(self._layout.active * (self._layout.weights == 0)).tolist()
             return replace(self._belief, faults=Fault.TOO_FEW_MARKERS, left_out=tuple(missing))
         if outcome == step.LIKELY_STEP:
             ray = self.ray(exposure)
@@ -204,7 +206,7 @@ class MotionEstimator:
             shown = replace(
                 self._belief, position_mm=position_mm, predicted_mm=self._belief.predicted_mm and position_mm
             )
-            return replace(shown, error95_mm=error95_mm + self._state.jumps.jump_mm, faults=Fault.IMPLAUSIBLE_JUMP)
+            return replace(shown, error95_mm=error95_mm + self._jumps.jump_mm, faults=Fault.IMPLAUSIBLE_JUMP)
         if outcome == step.SHAPE_LOST:
             self._start_layout()
         off_plan = outcome != step.DOUBTED and self._planned_mm is not None
@@ -227,12 +229,7 @@ class MotionEstimator:
     @property
     def jumped(self) -> bool:
         """Whether the frame just located confirmed a jump."""
-        return bool(self._state.jumps.jump_mm)
-
-    @property
-    def target(self) -> target.Target:
-        """The motion model as it stands, for smoothing and fitting."""
-        return self._state.target
+        return bool(self._jumps.jump_mm)
 
     def refit(self) -> None:
         if self._refit_due:
@@ -244,7 +241,7 @@ class MotionEstimator:
                 self._start_layout()
             elif lost_early:
                 self._relearn_layout()
-            if self._method and self._state.layout.beam == step.KV:
+            if self._method and self._layout.beam == step.KV:
                 self._method.refit()
         if self._predictor:
             self._predictor.refit()
@@ -269,17 +266,17 @@ class MotionEstimator:
 
     def _begin_couch_check(self, check: CouchCheck, time_s: float) -> None:
         step.forecast(self._track, time_s + LONG_AFTER_S)
-        check.announced = self._state.target.position_mm.copy(), self._covariance.copy()
+        check.announced = self.target.position_mm.copy(), self._covariance.copy()
         if check.typed_mm > NEGLIGIBLE_MM:
             self._doubt_baseline(check.typed_mm)
 
     def _doubt_baseline(self, move_mm: float) -> None:
-        couch_moves.doubt(self._state.target, 2 * move_mm)  # as far out as a move typed with the wrong sign
+        couch_moves.doubt(self.target, 2 * move_mm)  # as far out as a move typed with the wrong sign
         self._state.forecast_s, self._resolved = math.nan, False
 
     def exclude(self, marker: int) -> None:
         self.refit()
-        self._state.layout.active[marker] = 0.0
+        self._layout.active[marker] = 0.0
         self._count_active()
         if not self._verified:  # it may have been pulling the others out of place
             self._start_layout()
@@ -297,7 +294,7 @@ class MotionEstimator:
         spare._doubt_baseline(1.0)
 
     def _start_layout(self) -> None:
-        layout.start(self._state.layout, self._planned_mm, self._marker_count)
+        layout.start(self._layout, self._planned_mm, self._marker_count)
         self._verified = self._refuted = False
         self._belief = replace(self._belief, learned=False)
 
@@ -308,12 +305,12 @@ class MotionEstimator:
             self._start_layout()
 
     def _count_active(self) -> None:
-        state = self._state.layout
+        state = self._layout
         active = np.flatnonzero(state.active)
         state.active_count = len(active)
         state.resolves_rotation = self._planned_mm is not None and has_leverage(self._planned_mm[active])
 
     def _turn_plan(self, couch_deg: float) -> None:
-        self._couch_deg, self._covariance = couch_deg, self._state.target.covariance_mm2
-        self._state.layout.couch[:] = turn = rotation_matrix((0.0, 0.0, couch_deg))
+        self._couch_deg, self._covariance = couch_deg, self.target.covariance_mm2
+        self._layout.couch[:] = turn = rotation_matrix((0.0, 0.0, couch_deg))
         self._turned_plan = (self._places[0] if self._planned_mm is None else self._planned_mm) @ turn.T, turn

@@ -13,11 +13,12 @@ BUILT_IN_METHODS = ("blend", *PUBLISHED_WINDOW_FRAMES)
 
 
 def _installed(name: str) -> str:
-    if name not in BUILT_IN_METHODS:
-        from importlib.metadata import entry_points
+    if name.lower() in BUILT_IN_METHODS:
+        return name.lower()
+    from importlib.metadata import entry_points
 
-        if name not in (others := entry_points(group=ENTRY_POINTS).names):
-            raise ValueError(f"expected one of {', '.join([*BUILT_IN_METHODS, *sorted(others)])}")
+    if name not in (others := entry_points(group=ENTRY_POINTS).names):
+        raise ValueError(f"expected one of {', '.join([*BUILT_IN_METHODS, *sorted(others)])}")
     return name
 
 

@@ -16,6 +16,8 @@ ALLOWANCE_MM, MISFIT_KEPT, MISFIT_LIMIT = 0.7, 0.6, 12.0
 class SparseWatch:
     def __init__(self, track: Many[step.Track]) -> None:
         self._track, self._state = track, track[0]
+        self._si, self._covariance_mm2 = self._state.target.si, self._state.target.covariance_mm2
+        self._guided_weights = self._si.bank.weight[si_filter.FREE :]
         self._frame_s, self._gap_s, self._interval_s = -math.inf, math.inf, 0.0
         self._relies_on_signal, self._misfit = False, 0.0
 
@@ -25,15 +27,15 @@ class SparseWatch:
         self._interval_s = min(gap_s, self._gap_s, MAX_KV_INTERVAL_S)  # one long gap is a pause
         self._frame_s, self._gap_s = time_s, gap_s
         state, sparse = self._state, gap_s > CONTINUOUS_S
-        guided = bool(state.target.si.guided)
+        guided = bool(self._si.guided)
         if guided:
-            self._relies_on_signal = state.target.si.bank.weight[si_filter.FREE :].sum() > 0.5
+            self._relies_on_signal = self._guided_weights.sum() > 0.5
         misfit = state.si_miss_mm**2 / (state.si_miss_mm2 + ALLOWANCE_MM**2) if sparse and guided else 0.0
         self._misfit = MISFIT_KEPT * min(self._misfit, MISFIT_LIMIT) + misfit
         if self._interval_s <= CONTINUOUS_S or guided:
             return 0.0
         step.forecast(self._track, time_s + self._interval_s)
-        return SIGMAS_95 * math.sqrt(state.target.covariance_mm2.diagonal().max())
+        return SIGMAS_95 * math.sqrt(self._covariance_mm2.diagonal().max())
 
     def faults(self, time_s: float) -> Fault:
         if not self._relies_on_signal or max(self._gap_s, time_s - self._frame_s) <= CONTINUOUS_S:

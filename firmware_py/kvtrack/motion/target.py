@@ -116,7 +116,11 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     across_mm = ray.across_mm + overtaken_mm * _dot(gain_on_si(state), across) - ray.across_slope * ray.depth_mm
     noise_mm2 = ray.variance_mm2 + overtaken_mm**2 / 4
 
-    odds = JUMP_ODDS if jumped else parameters.step_odds * (step_s < CONTINUOUS_S) + parameters.shift_at_pause * _unwatched(step_s)
+    odds = (
+        JUMP_ODDS
+        if jumped
+        else parameters.step_odds * (step_s < CONTINUOUS_S) + parameters.shift_at_pause * _unwatched(step_s)
+    )
     si_mm, si_step = _observe_si(state, ray.time_s + late_s, ray.si_mm + overtaken_mm, noise_mm2, odds)
     horizontal_mm, horizontal_mm2 = blend.forecast(state.blend, step_s, state.regressors.values)
     miss_mm, miss_mm2 = across_mm - _dot(horizontal_mm, sight), _along(horizontal_mm2, sight) + noise_mm2
