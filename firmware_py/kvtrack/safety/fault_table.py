@@ -32,14 +32,14 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     Fault.LOW_SCORE: FaultRule(
         _LOSE,
         TWO_FRAMES_S,
-        "The markers are too faint to be sure of.",
-        "Check that this is the patient's plan. With kV only, turn to a thinner view, or raise the kV exposure.",
+        "The markers cannot be found, or are too faint to be sure of.",
+        "Check the plan and set-up. Exclude any marker that has gone. Try a thinner view, or raise the kV exposure.",
     ),
     Fault.TOO_FEW_MARKERS: FaultRule(
         _LOSE,
         TWO_FRAMES_S,
         "Too few of the plan's markers are in view.",
-        "Check the plan, the set-up and the kV blades. Exclude a marker that is known to be gone.",
+        "Exclude a marker that has gone or migrated. Otherwise check the plan, the set-up and the kV blades.",
     ),
     Fault.SPACING_OFF_PLAN: FaultRule(
         _LOSE,
@@ -98,7 +98,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     Fault.FRAMES_STOPPED: FaultRule(
         _LOSE,
         TWO_FRAMES_S,
-        "No frames are arriving. This is normal between acquisitions.",
+        "No kV frames are arriving. This is normal between acquisitions.",
         "Start kV imaging.",
     ),
     Fault.FRAMES_LAGGING: FaultRule(
@@ -152,7 +152,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
     Fault.COUCH_UNCONFIRMED: FaultRule(
         _LOSE,
         TWO_FRAMES_S,
-        "The images have not yet confirmed the couch shift.",
+        "The images have not yet confirmed the couch move.",
         ANOTHER_VIEW,
     ),
     Fault.COUCH_MISMATCH: FaultRule(

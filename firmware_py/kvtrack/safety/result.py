@@ -33,7 +33,7 @@ class Hold(IntEnum):
 
 HOLD_ADVICE: dict[Hold, tuple[str, str]] = {
     Hold.NOT_TRACKING: (
-        "The target's depth is still being learned.",
+        "The target's depth and the markers' layout are still being learned.",
         ANOTHER_VIEW,
     ),
     Hold.UNCERTAIN: (
@@ -46,7 +46,7 @@ HOLD_ADVICE: dict[Hold, tuple[str, str]] = {
     ),
     Hold.ROTATION: (
         "The target's rotation is outside the gate, or cannot be measured.",
-        "Check the set-up, and that at least three markers are in view.",
+        "Correct the rotation with the couch or a new set-up. Measuring it needs three markers in view.",
     ),
     Hold.AWAITING_RESUME: (
         "The beam stays held after an excursion, a couch shift or a restart.",

@@ -1,44 +1,81 @@
 """Writes docs/troubleshooting.md from the fault table: `make docs`."""
 
 from kvtrack.safety.fault_table import FAULT_TABLE, TWO_FRAMES_S
-from kvtrack.safety.faults import fault_names
+from kvtrack.safety.faults import Fault, fault_names
 from kvtrack.safety.result import HOLD_ADVICE
 from kvtrack.safety.supervisor import LONGEST_PENALTY_S, RELAPSE_PENALTY_S, RELAPSE_WITHIN_S
 
-_INTRODUCTION = f"""\
+_INTRODUCTION = """\
 <!-- Generated from kvtrack/safety/fault_table.py by `make docs`. -->
 # Troubleshooting
 
-`kvtrack ctl status` and the console name the cause of every hold and give the advice below. No hold needs the MV beam
-to clear, and none needs a restart of the service.
+A *hold* is kvtrack telling the linac to keep the treatment beam off. Every hold has a named reason. The
+[console](console.md) and `kvtrack ctl status` give that reason and the step that clears it, and this page lists them
+all. No hold needs the treatment beam to be running before it can clear, and none needs a restart of the service.
 
+For example, after you have typed a couch shift and started kV imaging, status may say:
+
+    Beam        HELD
+      because   The images have not yet confirmed the couch move. (couch_unconfirmed)
+      to clear  Turn the gantry about 20° with kV only.
+
+Do that, and the hold ends by itself. If the gate has `resume: manual`, status then asks you to resume.
+
+## Getting another view
+
+One kV image shows where the target is across the kV beam, but not how far along the beam it lies. This page calls that
+the *depth*. Several holds only mean that the depth is not yet known, and there are two ways to show it.
+
+- **Turn the gantry with kV only.** Keep kV imaging on and the treatment beam off. Status says about how far to turn,
+  and revises the figure as you do.
+- **Take a kV and MV pair.** This is one set-up image from each panel, with the gantry parked. The two look from
+  directions 90° apart, so it is the quicker way. It needs a portal (MV) imager that kvtrack reads, and status offers
+  it only then.
+
+## Holds that are not faults
+
+These are part of ordinary treatment. The *gate* is the range of positions in which the beam is permitted.
+
+| Name | What it means | What to do |
+|---|---|---|"""
+
+_FAULTS = """
 ## Faults
 
-A fault clears by itself once its cause has gone and good frames have followed for the time shown. One that returns
-within {RELAPSE_WITHIN_S:g} s waits {RELAPSE_PENALTY_S:g} s longer each time, up to {LONGEST_PENALTY_S:g} s more, \
-so that the beam does not chatter. The bit is the fault's
-code [on the wire](protocol.md).
+A *fault* means that a measurement cannot be trusted, or that part of the system is not working. It clears by itself
+once its cause has gone.
 
-| Fault | Bit | Meaning | What to do | Effect | Clears after |
-|---|---|---|---|---|---|"""
+| Name | What it means | What to do |
+|---|---|---|"""
 
-_OTHER_HOLDS = """
-## Holds without a fault
+_HOLD_CODES = ", ".join(f"{hold.value} for `{hold.name.lower()}`" for hold in HOLD_ADVICE)
+_CODES = f"""
+## Codes and timing
 
-| Hold | Code | Meaning | What to do |
+A receiver gets each reason as a number [in the packet](protocol.md): one code for the hold, and one bit for each fault.
+The code is 0 while the beam is permitted and 1 for any fault. The others are {_HOLD_CODES}.
+
+Most faults also withdraw the position, which means that kvtrack no longer vouches for it. A fault ends when good frames
+have followed it for the time shown. If it returns within {RELAPSE_WITHIN_S:g} s, the wait grows by \
+{RELAPSE_PENALTY_S:g} s each time, up to {LONGEST_PENALTY_S:g} s more, so that the beam does not chatter on and off.
+
+| Fault | Bit | Effect | Good frames needed |
 |---|---|---|---|"""
 
 
 def page() -> str:
     lines = [_INTRODUCTION]
+    lines += [f"| `{hold.name.lower()}` | {meaning} | {action} |" for hold, (meaning, action) in HOLD_ADVICE.items()]
+    lines += [_FAULTS, *(f"| {_name(fault)} | {rule.meaning} | {rule.action} |" for fault, rule in FAULT_TABLE.items())]
+    lines.append(_CODES)
     for fault, rule in FAULT_TABLE.items():
         clears = "two frames" if rule.clear_s == TWO_FRAMES_S else f"{rule.clear_s:g} s"
-        name, bit = fault_names(fault)[0], fault.bit_length() - 1
-        lines.append(f"| `{name}` | {bit} | {rule.meaning} | {rule.action} | {rule.consequence.value} | {clears} |")
-    lines.append(_OTHER_HOLDS)
-    for hold, (meaning, action) in HOLD_ADVICE.items():
-        lines.append(f"| `{hold.name.lower()}` | {hold.value} | {meaning} | {action} |")
+        lines.append(f"| {_name(fault)} | {fault.bit_length() - 1} | {rule.consequence.value} | {clears} |")
     return "\n".join(lines) + "\n"
+
+
+def _name(fault: Fault) -> str:
+    return f"`{fault_names(fault)[0]}`"
 
 
 if __name__ == "__main__":
