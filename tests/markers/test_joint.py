@@ -300,3 +300,8 @@ def test_the_last_marker_of_three_is_reported_but_not_relied_on():
     assert set(seen.faults) == {Fault.TOO_FEW_MARKERS}
     assert np.isnan(seen.error_mm[:, :2]).all()
     assert seen.error_mm[:, 2].max() < 0.3
+
+
+def test_a_pair_that_is_set_up_turned_is_not_its_own_rival():
+    plan = plan_of([(20, 0, 0), (-20, 0, 0)], BALL)
+    assert lock_on(plan, scene_of(plan, rotation_deg=(0, 0, 5)).render(0.0, 0.0)).clear

@@ -26,6 +26,7 @@ class Blob(KernelState):
     half_row: float
     darkness: float
     strength: float  # the darkness in standard deviations; 0 marks an empty slot
+    support: float  # the evidence of all the markers, if this is one of them
 
 
 class Template(NamedTuple):

@@ -29,9 +29,8 @@ _FADED, _DARKER = 0.75, 1.2
 @kernel
 def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats) -> None:
     """Sets the target's step and the evidence for it, and gives each marker the blob that fits, if there is one."""
-    best = second = -math.inf
+    best = -math.inf
     best_anchor = best_slot = 0
-    best_step = (math.inf, math.inf)
     for anchor in range(len(tracks)):
         for slot in range(blobs.shape[1]):
             if blobs[anchor, slot].strength == 0:
@@ -40,13 +39,12 @@ def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats)
             total = -_step_cost(target, step)[0]
             for k in range(len(tracks)):
                 total += _best_blob(tracks, blobs, table, k, (anchor, slot))[1]
-            apart_mm = _SAME_STEP_MM + tracks[anchor].half_axis_mm
-            if math.hypot(step[0] - best_step[0], step[1] - best_step[1]) > apart_mm:
-                second = max(second, min(best, total))
+            blobs[anchor, slot].support = total
             if total > best:
-                best, best_anchor, best_slot, best_step = total, anchor, slot, step
-    target.evidence, target.lead = best, best - max(second, 0.0)
+                best, best_anchor, best_slot = total, anchor, slot
+    target.evidence = best
     _assign(target, tracks, blobs, table, (best_anchor, best_slot))
+    target.lead = best - _best_rival(target, tracks, blobs)
     # Shadows that have burnt into the panel stay just where the markers are expected, but are paler than they are.
     target.ghost = False
     if not target.portal and (target.matched > 2 or has_faded(tracks)):
@@ -71,6 +69,22 @@ def _assign(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Float
             across, up, target.matched = across + step[0], up + step[1], target.matched + 1
     target.step_across, target.step_up = across / max(target.matched, 1), up / max(target.matched, 1)
     target.near = _step_cost(target, (target.step_across, target.step_up))[1]
+
+
+@kernel
+def _best_rival(target: Target, tracks: Many[Track], blobs: Many[Blob]) -> float:
+    """The evidence for the best reading that puts a marker somewhere else, or 0 for there being none."""
+    most = 0.0
+    for k in range(len(tracks)):
+        track = tracks[k]
+        column = track.column if track.matched else track.expected_column + target.step_across * track.scale
+        row = track.row if track.matched else track.expected_row - target.step_up * track.scale
+        for slot in range(blobs.shape[1]):
+            blob = blobs[k, slot]
+            apart_mm = math.hypot(blob.column - column, blob.row - row) / track.scale
+            if blob.strength > 0 and apart_mm > _SAME_STEP_MM + track.half_axis_mm:
+                most = max(most, blob.support)
+    return most
 
 
 @kernel
