@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 
 from kvtrack.record import Record
-from kvtrack.safety.faults import Fault
-from kvtrack.safety.result import State
+from kvtrack.safety.faults import NO_FAULT, Fault
+from kvtrack.safety.result import Hold, State
 from kvtrack_drivers.imagers.simulated_settings import SimulatedSettings
 from kvtrack_drivers.simulator.settings import three_seeds
 from kvtrack_tools.analysis.replay import replay
@@ -156,6 +156,28 @@ def test_frames_that_fall_behind_hold_until_they_catch_up(tmp_path):
         late = rig.wait_for(lambda heard: held_for(Fault.FRAMES_LAGGING)(heard) and heard.packet.frame_time_s > 2.5)
         assert late.packet.frame_time_s < 3.5
         assert rig.wait_for(permitted, since=rig.heard.index(late)).packet.frame_time_s >= 4
+
+
+def test_mv_frames_catch_a_slide_along_the_kv_beam_and_stop_during_the_hold(tmp_path):
+    # At the host's own pace, since the core sets the two panels' clocks against it; so the CBCT is a quick one.
+    arcs = [{"speed_deg_s": 35, "duration_s": 2}, {"speed_deg_s": 2, "portal_hz": 8, "stops_on_hold": True}]
+    faults = [{"kind": "slide", "at_s": 4.5, "ramp_s": 1.5}]
+    imager = IMAGER | {"speed": 1, "columns": 256, "rows": 256, "arcs": arcs, "faults": faults}
+    site = SITE | {"imager": imager, "timing": {"budget_ms": 200, "max_gantry_deg_per_s": 50}}
+    scene = SimulatedSettings.model_validate(imager).scene()
+    with Rig(tmp_path, site, PLAN) as rig:
+        held = rig.wait_for(lambda heard: heard.packet and (heard.packet.frame_time_s or 0) > 7.5)
+        assert rig.ask("status")["fraction"]["mv"]["age_s"] > 1
+    packets = [heard.packet for heard in rig.heard if heard.packet and heard.packet.source]
+    allowed = [packet for packet in packets if packet.hold is Hold.NONE]
+    errors = [np.linalg.norm(packet.position_mm - scene.displacement_mm(packet.frame_time_s)) for packet in allowed]
+    mv_s = [packet.frame_time_s for packet in packets if packet.source == "mv"]
+    print("FIG", len(mv_s), mv_s[-1:], allowed[-1].frame_time_s, np.sqrt(np.mean(np.square(errors))), max(errors), held)
+    assert len(mv_s) > 8 and mv_s[-1] < allowed[-1].frame_time_s + 0.5
+    assert max(np.abs(scene.displacement_mm(packet.frame_time_s)).max() for packet in allowed) < 5
+    assert np.sqrt(np.mean(np.square(errors))) < 1
+    assert (held.packet.state, held.packet.faults) == (State.TRACKING, NO_FAULT)
+    assert replay(Record(rig.records()[0])).first_differences == []
 
 
 @pytest.fixture(scope="module")
