@@ -67,7 +67,7 @@ class Commands:
                     self._check(plan)
                     await self._end("another plan was loaded")
                     await self._begin(plan)
-                    return f"Plan loaded: {len(plan.markers)} markers. Start kV imaging."
+                    return f"Plan loaded: {len(plan.markers)} markers."
                 case requests.MoveCouch():
                     return await self._move_couch(request)
                 case requests.ExcludeMarker(marker=marker):
@@ -156,7 +156,7 @@ class Commands:
             raise Refusal("there is no interrupted fraction to continue")
         self._check(self.unfinished.plan)
         await self._begin(self.unfinished.plan, self.unfinished, restarted=True)
-        return "The interrupted fraction continues in a linked record. Start kV imaging, and follow status."
+        return "The interrupted fraction continues in a linked record."
 
     async def _resume(self) -> str:
         result = self._current().result

@@ -15,6 +15,7 @@ from kvtrack.geometry import Floats, project, to_pixel
 from kvtrack.ports import Message, Vendor
 from kvtrack.record import result_fields
 from kvtrack.safety.advice import SUGGESTION_LASTS_S
+from kvtrack.safety.fault_table import for_this_room
 from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.safety.result import Hold, advice
 from kvtrack.service.commands import Commands
@@ -28,15 +29,18 @@ PICTURE_MOST_PIXELS = 320
 def status(commands: Commands, sent: Message) -> dict[str, Any]:
     """`sent` is the last message to go out, so this never says more than the controller was told."""
     result, run, fraction = sent.result, sent.run, commands.fraction
+    portal = commands.site.portal is not None or bool(fraction and "mv" in fraction.images)
+    arc_needed_deg = fraction.summary.advice.arc_needed_deg if fraction else 0.0
     return {
         "mode": run.mode,
+        "portal": portal,
         "simulated": run.simulated,
         "sequence": sent.sequence,
         "sent_s": sent.sent_s,
         "clock_s": time.monotonic(),  # the whole host shares this clock, so a reader can tell how long this waited
         "beam": "permitted" if result.hold is Hold.NONE else "held",
         **result_fields(result),
-        "advice": [{"cause": cause, "action": action} for cause, action in advice(result.hold, result.faults)],
+        "advice": [{"cause": cause, "action": for_this_room(action, arc_needed_deg, portal)} for cause, action in advice(result.hold, result.faults)],
         "kv_angle_deg": sent.kv_angle_deg if sent.measured else None,
         "latency_ms": 1000 * sent.age_s if sent.measured else None,
         "budget_ms": commands.site.timing.budget_ms,
@@ -114,6 +118,7 @@ def picture(frame: Frame, sightings: Sightings, planned_mm: Floats) -> dict[str,
     )
     counts = frame.pixels[row : row + side : step, column : column + side : step]
     return {
+        "angle_deg": view.angle_deg,
         "first_pixel": (column, row),
         "step": step,
         "rows": counts.shape[0],

@@ -56,13 +56,16 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
     if breathing := fraction["breathing"]:
         yield "Breathing", f"{breathing['value']:.4g} ({breathing['age_s']:.1f} s ago)"
     if fraction["left_out"]:
-        yield "Left out", ", ".join(map(str, fraction["left_out"])) + ": not where the plan says; it may have migrated"
+        missing = "too_few_markers" in status["faults"]
+        why = "not found; exclude a marker that is gone" if missing else "not where the plan says; it may have migrated"
+        yield "Left out", f"{', '.join(map(str, fraction['left_out']))}: {why}"
     if status["state"] == "tracking":
         where = in_words(status["position_mm"], lying, couch_deg)
         yield "Target", f"{where}, to within {status['error95_mm']:.1f} mm"
     if fraction["arc_needed_deg"] > 0:
         turn_deg = math.ceil(fraction["arc_needed_deg"])
-        yield "View needed", f"turn the gantry about {turn_deg} degrees with kV only, or take a kV and MV pair"
+        pair = ", or take a kV and MV pair" * status["portal"]
+        yield "View needed", f"turn the gantry about {turn_deg} degrees with kV only{pair}"
     if fraction["couch_readout"]:
         yield "Couch at", str(Readout(**fraction["couch_readout"]))
     if any(fraction["couch_angles"].values()):
