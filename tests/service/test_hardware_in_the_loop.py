@@ -161,7 +161,7 @@ def test_frames_that_fall_behind_hold_until_they_catch_up(tmp_path):
 def test_mv_frames_catch_a_slide_along_the_kv_beam_and_stop_during_the_hold(tmp_path):
     # At the host's own pace, since the core sets the two panels' clocks against it; so the CBCT is a quick one.
     arcs = [{"speed_deg_s": 35, "duration_s": 2}, {"speed_deg_s": 2, "portal_hz": 8, "stops_on_hold": True}]
-    faults = [{"kind": "slide", "at_s": 4.5, "ramp_s": 1.5}]
+    faults = [{"kind": "slide", "at_s": 4, "ramp_s": 2}]
     imager = IMAGER | {"speed": 1, "columns": 256, "rows": 256, "arcs": arcs, "faults": faults}
     site = SITE | {"imager": imager, "timing": {"budget_ms": 200, "max_gantry_deg_per_s": 50}}
     scene = SimulatedSettings.model_validate(imager).scene()
@@ -172,10 +172,11 @@ def test_mv_frames_catch_a_slide_along_the_kv_beam_and_stop_during_the_hold(tmp_
     allowed = [packet for packet in packets if packet.hold is Hold.NONE]
     errors = [np.linalg.norm(packet.position_mm - scene.displacement_mm(packet.frame_time_s)) for packet in allowed]
     mv_s = [packet.frame_time_s for packet in packets if packet.source == "mv"]
-    print("FIG", len(mv_s), mv_s[-1:], allowed[-1].frame_time_s, np.sqrt(np.mean(np.square(errors))), max(errors), held)
     assert len(mv_s) > 8 and mv_s[-1] < allowed[-1].frame_time_s + 0.5
-    assert max(np.abs(scene.displacement_mm(packet.frame_time_s)).max() for packet in allowed) < 5
-    assert np.sqrt(np.mean(np.square(errors))) < 1
+    assert 4 < allowed[-1].frame_time_s < 6  # before the slide is over
+    rms_mm = np.sqrt(np.mean(np.square(errors)))
+    print(f"3D error while permitted: RMS {rms_mm:.2f} mm, worst {max(errors):.2f} mm")
+    assert rms_mm < 1
     assert (held.packet.state, held.packet.faults) == (State.TRACKING, NO_FAULT)
     assert replay(Record(rig.records()[0])).first_differences == []
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from kvtrack.events import CouchShifted, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Seen
+from kvtrack.frame import Couch
 from kvtrack.plan import Plan
 from kvtrack.record import Record
 from kvtrack.safety.faults import Fault
@@ -42,3 +43,23 @@ def test_a_calibration():
     calibration = load(Calibration, FIRST / "calibration.yaml")
     assert calibration.flex["clockwise"].u_mm[1] == -0.4677
     assert calibration.unfinished_because() == "`kvtrack calibrate shift` has not been run"
+
+
+def test_a_format_2_record():
+    record = Record(Path(__file__).with_name("format-2"))
+    entries = list(record.entries())
+    assert (record.plan.imaging.kv_interval_s, record.header["continues"]["shifts_mm"]) == (3, [[0, 2, 0]])
+    assert [entry.event for entry in entries if entry.restored] == [MarkerExcluded(2)]
+    measured = {entry.result.source: entry for entry in entries if entry.timing}
+    assert measured.keys() == {"kv", "mv", "breathing", "coast"}
+    assert all(entry.sent.hold is Hold.NONE for entry in measured.values())
+    portal = measured["mv"].event.sightings
+    assert (portal.exposure.delay_s, portal.exposure.couch, portal.sigma_mm.shape) == (
+        0.02,
+        Couch(None, (0, 0, 0)),
+        (3,),
+    )
+    assert measured["breathing"].event.sample.value == measured["breathing"].result.breathing
+    coasted = measured["coast"].result
+    assert coasted.image_age_s > 0 and len(coasted.belief.interval95_mm) == 3
+    assert entries[-1].event == CouchShifted(pytest.approx((0, 1, 0)), (1, -0.5, 0))

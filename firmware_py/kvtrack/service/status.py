@@ -40,7 +40,10 @@ def status(commands: Commands, sent: Message) -> dict[str, Any]:
         "clock_s": time.monotonic(),  # the whole host shares this clock, so a reader can tell how long this waited
         "beam": "permitted" if result.hold is Hold.NONE else "held",
         **result_fields(result),
-        "advice": [{"cause": cause, "action": for_this_room(action, arc_needed_deg, portal)} for cause, action in advice(result.hold, result.faults)],
+        "advice": [
+            {"cause": cause, "action": for_this_room(action, arc_needed_deg, portal)}
+            for cause, action in advice(result.hold, result.faults)
+        ],
         "kv_angle_deg": sent.kv_angle_deg if sent.measured else None,
         "latency_ms": 1000 * sent.age_s if sent.measured else None,
         "budget_ms": commands.site.timing.budget_ms,
