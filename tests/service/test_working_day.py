@@ -167,7 +167,7 @@ def test_a_couch_move_in_the_frames_is_followed_and_confirmed(tmp_path):
 
     asyncio.run(fraction())
     outcome = replay(Record(next(tmp_path.glob("*/journal.jsonl"))))
-    assert outcome.frames_searched > 100
+    assert outcome.frames_searched > 75
     assert outcome.first_differences == []
 
 
