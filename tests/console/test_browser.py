@@ -17,6 +17,7 @@ from console.running import console_process
 from console.statuses import LABEL
 from kvtrack.events import CouchShifted, MarkerExcluded, Relocked, Resumed, Seen
 from kvtrack.geometry import to_pixel
+from kvtrack.plan import Plan
 from kvtrack.record import Record
 from kvtrack.safety.fault_table import FAULT_TABLE
 from kvtrack_drivers.simulator.settings import three_seeds
@@ -35,6 +36,7 @@ IMAGER = {
     "motion": {"kind": "sinusoid", "amplitude_mm": [0, 2, 0], "period_s": 8},
 }
 WIDE = {"tolerance_mm": 8}
+AUTOMATIC = {"resume": "automatic"}
 PERMITTED_GREEN = (0x0A, 0x73, 0x40)
 WAIT_MS = 45_000
 
@@ -70,7 +72,7 @@ class Display:
         self.check_fit()
 
     def check_fit(self):
-        overflowing = """() => [...document.querySelectorAll("html, .panel, .verdict")]
+        overflowing = """() => [...document.querySelectorAll("html, .panel, .verdict, .reading, dialog")]
             .filter((box) => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1)
             .map((box) => box.id || box.tagName)"""
         assert self.page.evaluate(overflowing) == []
@@ -78,6 +80,26 @@ class Display:
     def confirm(self, outcome):
         self.page.click("#confirm")
         self.shows("#outcome", outcome)
+
+    def enter_couch(self, entry=None, **values):
+        self.page.click("#couch")
+        if entry:
+            self.page.check(f"[value={entry}]")
+        for name, value in values.items():
+            self.page.fill(f"[name={name}]", str(value))
+
+    def why_off(self, button):
+        return self.page.eval_on_selector(button, "(button) => getComputedStyle(button, '::after').content").strip('"')
+
+    def click_ring(self, shown, pixel):
+        box = self.page.locator("#picture").bounding_box()
+        zoom = min(box["width"], box["height"]) / shown["columns"]
+        x, y = zoom * (np.subtract(pixel, shown["first_pixel"]) / shown["step"] + 0.5 - shown["columns"] / 2)
+        self.page.mouse.click(box["x"] + box["width"] / 2 + x, box["y"] + box["height"] / 2 + y)
+
+    def kv_picture(self):
+        ask = "async () => (await import('/static/page.js')).post('watch', {after_s: 0}, 5000)"
+        return self.page.evaluate(ask)["pictures"]["kv"]
 
     def is_stale(self):
         cover = self.page.evaluate("() => getComputedStyle(document.getElementById('stale')).opacity")
@@ -94,9 +116,8 @@ class Display:
         }""")
 
 
-@pytest.fixture
-def display(rig, browser, tmp_path):
-    rig.ask("end")
+@contextlib.contextmanager
+def opened(rig, browser, folder):
     with console_process(rig.site_file) as (console, url), browser.new_context() as context:
         page, errors, asked = context.new_page(), [], set()
         page.set_viewport_size({"width": 1920, "height": 1080})
@@ -104,11 +125,33 @@ def display(rig, browser, tmp_path):
         page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
         page.on("request", lambda request: asked.add(request.url.split("/")[2]))
         page.goto(url)
-        display = Display(page, console, tmp_path)
-        display.shows("#causes", "No plan is loaded")
-        yield display
+        yield Display(page, console, folder)
         assert errors == []
         assert asked == {url.split("/")[2]}
+
+
+@pytest.fixture
+def display(rig, browser, tmp_path):
+    rig.ask("end")
+    with opened(rig, browser, tmp_path) as display:
+        display.shows("#causes", "No plan is loaded")
+        yield display
+
+
+@pytest.fixture
+def treating(browser, tmp_path):
+    """Opens a service of its own, on a TrueBeam with these keys, and gives it and its page at 1280 × 1024."""
+    with contextlib.ExitStack() as stack:
+
+        def start(plan, **imager):
+            small = {"driver": "simulated", "machine": "varian-truebeam", "columns": 384, "rows": 384}
+            site = {"imager": small | {"reports_couch": False} | imager, "timing": {"budget_ms": 200}}
+            rig = stack.enter_context(Rig(tmp_path / "service", site, Plan.model_validate(plan)))
+            display = stack.enter_context(opened(rig, browser, tmp_path))
+            display.page.set_viewport_size({"width": 1280, "height": 1024})
+            return rig, display
+
+        yield start
 
 
 @pytest.fixture
@@ -134,6 +177,7 @@ def events(folder, kind):
 def test_a_fraction_from_plan_file_to_end(rig, display, tmp_path):
     page = display.page
     display.picture("no-plan")
+    assert display.why_off("#couch") == "no plan loaded"
     (tmp_path / "plan.yaml").write_text("markers: 3")
     page.set_input_files("#plan-file", tmp_path / "plan.yaml")
     display.shows("#outcome", "The plan file, markers: ")
@@ -143,35 +187,33 @@ def test_a_fraction_from_plan_file_to_end(rig, display, tmp_path):
     display.picture("load")
     display.confirm("Plan loaded")
     display.shows("#learning", "° more arc")
+    display.shows("#shift-words", r"None until depth is known\. Turn the gantry about \d+° with kV only")
     display.picture("learning")
     display.shows("#beam", "^BEAM PERMITTED")
     assert page.inner_text("#label") == LABEL
     assert page.is_visible("#simulated")
-    display.shows("#si .reading", r"−3\.\dinferior")  # room +Y, feet first
-    display.shows("#worst-basis", r"tolerance 8\.0 \+ error95")
+    display.shows("#si .reading", r"−3\.\dinferior ±\d\.\d")  # room +Y, feet first
+    display.shows("#worst-basis", r"tolerance 8\.0 \+ margin 2\.0")
     display.shows("#lng_cm", r"−0\.[12]\d")
     display.picture("permitted")
 
     page.click("#exclude")
-    page.select_option("#marker-choice", "2")
+    page.check("[name=marker][value='2']")
     display.confirm("Marker 2 is excluded")
     display.shows("#markers", "2:excluded")
-    for entry, vrt_cm in (("start", 12), ("start", 10)):
-        page.click("#couch")
-        page.check(f"[value={entry}]")
-        for name in ("vrt_cm", "lng_cm", "lat_cm"):
-            page.fill(f"[name={name}]", str(vrt_cm))
+    assert display.why_off("#resume") == "not needed"
+    for vrt_cm in (12, 10):
+        display.enter_couch("start", vrt_cm=vrt_cm, lng_cm=vrt_cm, lat_cm=vrt_cm)
         display.confirm("starting position")
     assert rig.ask("status")["fraction"]["couch_readout"]["vrt_cm"] == 10
-    page.click("#couch")
-    page.check("[value=change]")
-    page.fill("[name=lng_cm]", "a little")
+    display.enter_couch(lng_cm="a little")
     page.click("#confirm")
     display.shows("#refusal", "LNG needs a number")
     display.picture("couch")
     page.fill("[name=lng_cm]", "0,5")
-    display.confirm("LNG \\+0.50")
-    display.shows("#causes", "couch shift")
+    page.fill("[name=pitch_deg]", "−1")
+    display.confirm(r"LNG \+0.50.*pitch -1.0")
+    display.shows("#couch-angles", "pitch.−1.0°")
     display.picture("couch-hold")
     page.click("#end")
     page.click("#cancel")
@@ -180,7 +222,8 @@ def test_a_fraction_from_plan_file_to_end(rig, display, tmp_path):
     display.confirm("No plan is loaded now")
     display.shows("#label", "No plan loaded")
     rig.wait_for(lambda _: '"type":"end"' in (rig.records()[-1] / "journal.jsonl").read_text())
-    assert events(rig.records()[-1], (MarkerExcluded, CouchShifted)) == [MarkerExcluded(1), CouchShifted((0, 5, 0))]
+    entered = events(rig.records()[-1], (MarkerExcluded, CouchShifted))
+    assert entered == [MarkerExcluded(1), CouchShifted((0, 5, 0), (-1, 0, 0))]
     display.shows("#whom", "^$")
     assert "Doe" not in rig.log_file.read_text() + page.content()
 
@@ -243,12 +286,9 @@ def test_clicks_on_the_rings_relock_on_those_pixels(rig, permitted):
     page.click("#relock")
     with stopped(rig.process):  # so that the rings stay where they are
         permitted.shows("#trouble", "late")
-        news = page.evaluate("async () => (await import('/static/page.js')).post('watch', {after_s: 0}, 5000)")
-        shown, box = news["picture"], page.locator("#picture").bounding_box()
-        zoom = min(box["width"], box["height"]) / shown["columns"]
+        shown = permitted.kv_picture()
         for pixel in shown["found"]:
-            x, y = zoom * (np.subtract(pixel, shown["first_pixel"]) / shown["step"] + 0.5 - shown["columns"] / 2)
-            page.mouse.click(box["x"] + box["width"] / 2 + x, box["y"] + box["height"] / 2 + y)
+            permitted.click_ring(shown, pixel)
     page.click("#relock-send")
     permitted.shows("#outcome", "Searching for the markers")
     permitted.shows("#beam", "HELD")
@@ -285,6 +325,21 @@ def test_what_was_said_of_one_fraction_goes_with_it(rig, permitted):
     assert permitted.page.inner_text("#outcome") == ""
 
 
+def test_a_change_confirmed_in_two_tabs_counts_once_and_its_refusal_goes_with_the_patient(rig, permitted):
+    other = Display(permitted.page.context.new_page(), permitted.console, permitted.folder)
+    other.page.goto(permitted.page.url)
+    for tab in (permitted, other):
+        tab.enter_couch(lng_cm=0.2)
+    permitted.confirm("LNG \\+0.20")
+    other.confirm("Refused: another couch entry has been made")
+    other.picture("second-tab")
+    assert rig.ask("status")["fraction"]["couch_shifted_mm"] == [0, 2, 0]
+    other.page.click("#cancel")
+    rig.ask("load-plan", plan=plan(label="Next"))
+    other.shows("#label", "Next")
+    assert other.page.inner_text("#outcome") == ""
+
+
 def test_a_command_that_another_plan_overtakes_is_refused(rig, permitted):
     def overtake(route):
         rig.ask("load-plan", plan=plan(label="Next"))
@@ -292,7 +347,7 @@ def test_a_command_that_another_plan_overtakes_is_refused(rig, permitted):
 
     permitted.page.route("**/api/command", overtake)
     permitted.page.click("#end")
-    permitted.confirm("Refused: the fraction has changed")
+    permitted.confirm("the fraction has changed")
     assert rig.ask("status")["fraction"]["label"] == "Next"
 
 
@@ -390,10 +445,83 @@ def test_without_the_secret_the_page_shows_nothing(rig, permitted):
     assert "Jane" not in permitted.page.content()
 
 
+def test_a_marker_that_has_gone_is_named_after_a_re_lock_and_excluding_it_brings_the_beam_back(treating):
+    faults = [{"kind": "marker-gone", "marker": 2, "at_s": 14}]
+    _, display = treating(plan(WIDE | AUTOMATIC), speed=2, arcs=[{"duration_s": 600}], faults=faults)
+    page = display.page
+    display.shows("#markers", "2:not found")
+    page.click("#relock")
+    shown = display.kv_picture()
+    display.click_ring(shown, shown["found"][0])
+    page.click("#relock-skip")
+    display.click_ring(shown, shown["found"][2])
+    display.picture("relocking")
+    page.click("#relock-send")
+    display.shows("#causes", r"Marker 2 is not found\. Exclude a marker")
+    page.click("#exclude")
+    display.shows("#marker-fields", r"Marker 1: [01]\.\d\d Marker 2: not found Marker 3: [01]\.\d\d")
+    page.check("[name=marker][value='2']")
+    display.picture("exclude")
+    display.confirm("Marker 2 is excluded")
+    display.shows("#beam", "^BEAM PERMITTED")
+
+
+def test_the_suggested_shift_typed_as_the_dialog_opens_is_a_shift_that_the_images_confirm(treating):
+    parked = {"speed_deg_s": 0, "duration_s": 10}
+    arcs = [
+        {"speed_deg_s": 10, "duration_s": 14, "pause_s": 12},
+        parked,
+        {"setup_pair": True},
+        parked | {"duration_s": 99},
+    ]
+    moves = [{"at_s": 20, "shift_mm": [-5, 4, -3]}]
+    rig, display = treating(plan(AUTOMATIC), motion="static", setup_error_mm=[5, -4, 3], couch_moves=moves, arcs=arcs)
+    page = display.page
+    display.shows("#causes", "apply the suggested couch shift")
+    display.shows("#state", "Waiting for kV")
+    suggested = {name: page.inner_text(f"#{name}") for name in ("vrt_cm", "lng_cm", "lat_cm")}
+    display.enter_couch(**suggested)
+    assert page.is_disabled("[value=position]")
+    assert (
+        page.locator("#dialog").bounding_box()["x"] + page.locator("#dialog").bounding_box()["width"]
+        < (page.locator("#couch-panel").bounding_box()["x"])
+    )
+    display.picture("couch")
+    display.confirm("Couch move of")
+    assert rig.ask("status")["fraction"]["couch_shifted_mm"] == pytest.approx([-5, 4, -3], abs=0.5)
+    display.shows("#state", "Confirming shift")
+    display.shows(
+        "#causes", r"^The images have not yet confirmed the couch move\. Turn the gantry about \d+° with kV only\.$"
+    )
+    display.picture("confirming")
+    display.shows("#beam", "^BEAM PERMITTED")
+
+
+def test_both_views_the_signal_and_the_age_of_a_triggered_image_are_shown(treating):
+    triggered = {"speed_deg_s": -2, "kv_interval_s": 3, "portal_hz": 2, "duration_s": 180}
+    _, display = treating(
+        plan({"tolerance_mm": {"lr": 4, "si": [-6, 3], "ap": 4}} | AUTOMATIC, imaging={"kv_interval_s": 3}),
+        body="abdomen",
+        motion="breathing",
+        breathing_signal={},
+        faults=[{"kind": "breathing-silent", "at_s": 36}],
+        arcs=[{"speed_deg_s": 8, "rate_hz": 5, "duration_s": 20}, triggered],
+    )
+    display.shows("#mv h2", r"source at \d+°")
+    display.shows("#last-image", r"Last image 2\.\d s ago; kV every 3 s")
+    display.page.wait_for_selector("#wanted")
+    for width, height in ((1280, 1024), (1366, 650), (1920, 1080)):
+        display.page.set_viewport_size({"width": width, "height": height})
+        display.picture(f"{width}x{height}")
+    display.shows("#breathing", "SILENT")
+    display.shows("#state", "Signal lost")
+    display.picture("silent")
+
+
 def test_it_fits_smaller_screens(permitted):
     page = permitted.page
     permitted.shows("#shift-words", "Moves the patient")
-    for width, height in ((1920, 940), (1366, 650), (1280, 1000)):
+    for width, height in ((1920, 940), (1366, 650), (1280, 1024), (1280, 880), (1024, 768)):
         page.set_viewport_size({"width": width, "height": height})
         permitted.picture(f"{width}x{height}")
     for width in (800, 390):

@@ -19,7 +19,7 @@ FRACTION = {
 
 
 def text(**changes):
-    status = update(lying="FFS", **{"couch_deg": 0.0} | changes)
+    status = update(lying="FFS", **changes)
     status["fraction"] |= FRACTION
     status["fraction"]["suggested_shift"]["basis"] = "plateau"
     return status_text(status)

@@ -1,12 +1,14 @@
 // The operator's commands. Each is begun for one fraction, names it, and is dropped if another takes its place.
 
-import { byId, element, inWords, labelOf, post, Refused, signed, write } from "./page.js";
+import { couchRequest, prepareCouch } from "./couch.js";
+import { markerState } from "./markers.js";
+import { byId, element, inWords, labelOf, post, Refused, write } from "./page.js";
 import { clickedPixel, clicks, noteClick } from "./picture.js";
 
 const COMMAND_WAIT_MS = 25000;
 const OUTCOME_STAYS_MS = 20000;
 const MOST_CLICK_TURN_DEG = 30;
-const COUCH_AXES = ["vrt_cm", "lng_cm", "lat_cm"];
+const FRACTION_CHANGED = "Cancelled: the fraction has changed.";
 
 const [dialog, form] = [byId("dialog"), byId("form")];
 let state = { view: null };
@@ -15,35 +17,45 @@ let asking = null;
 /** While re-locking, the markers still to be clicked. */
 let toClick = null;
 let sending = false;
-/** What came of the last action. One that was done has a `record`, and is true only while the page shows that. */
+/** What came of the last action. It stands only while the page shows the `record` that it is about, if any. */
 let outcome = null;
 
 export function offerActions(next) {
   const changed = state.view && next.view.subject !== state.view.subject;
   state = next;
   if (changed) {
-    if (!sending && (dialog.open || toClick)) report("Cancelled: the fraction has changed.");
+    if (!sending && (dialog.open || toClick)) report(FRACTION_CHANGED, null);
     dialog.close();
     stopRelocking();
   }
-  const ready = state.live && !sending;
-  const { fraction, interrupted } = state.view ?? {};
-  const offered = {
-    load: true,
-    continue: interrupted,
-    couch: fraction && !fraction.couch_in_frames,
-    exclude: fraction && markersInUse().length > 1,
-    relock: fraction,
-    resume: fraction && (fraction.awaiting_resume || fraction.gate.grace_s),
-    end: fraction || interrupted,
-    confirm: true,
-    "relock-send": true,
-  };
-  for (const [id, possible] of Object.entries(offered)) byId(id).disabled = !(ready && possible);
-  byId("continue").hidden = !interrupted;
+  for (const [id, why] of Object.entries(whyDisabled())) {
+    byId(id).disabled = Boolean(why);
+    byId(id).dataset.why = why || "";
+  }
+  byId("continue").hidden = !state.view?.interrupted;
   byId("resume").classList.toggle("primary", state.view?.causes[0]?.name === "awaiting_resume");
   showRelocking();
+  showMarkerChoices();
   showOutcome();
+}
+
+/** For each button, the words that it shows while it is off; nothing if it is on. */
+function whyDisabled() {
+  const { fraction, interrupted } = state.view ?? {};
+  const busy = !state.live ? "no live data" : sending && "please wait";
+  const idle = busy || (!fraction && "no plan loaded");
+  const fewest = fraction?.gate.rotation_deg ? 3 : 1;
+  return {
+    load: busy,
+    continue: busy,
+    couch: idle || (fraction.couch_in_frames && "read from the frames"),
+    exclude: idle || (markersInUse().length <= fewest && (fewest > 1 ? "the gate needs three" : "only one is in use")),
+    relock: idle,
+    resume: idle || (!fraction.awaiting_resume && !fraction.gate.grace_s && "not needed"),
+    end: interrupted ? busy : idle,
+    confirm: busy,
+    "relock-send": busy,
+  };
 }
 
 function markersInUse() {
@@ -51,16 +63,15 @@ function markersInUse() {
   return [...scores.keys()].filter((marker) => !excluded.includes(marker + 1));
 }
 
-function report(words, record) {
-  outcome = { words, record, until: performance.now() + OUTCOME_STAYS_MS };
+function report(words, record = state.view?.record, refused = true) {
+  outcome = { words, record, refused, until: performance.now() + OUTCOME_STAYS_MS };
   showOutcome();
 }
 
 function showOutcome() {
-  const refused = outcome?.record === undefined;
-  const stands = performance.now() < outcome?.until && (refused || (state.live && outcome.record === state.view.record));
+  const stands = performance.now() < outcome?.until && [null, state.view?.record].includes(outcome.record) && (state.live || outcome.refused);
   write("outcome", stands ? outcome.words : "");
-  byId("outcome").classList.toggle("refused", refused);
+  byId("outcome").classList.toggle("refused", Boolean(outcome?.refused));
 }
 
 const inPlainWords = (error) =>
@@ -71,11 +82,12 @@ async function send(request, record) {
   offerActions(state);
   try {
     const reply = await post("command", { request: { ...request, record }, seen_s: state.at_s }, COMMAND_WAIT_MS);
-    report(reply.done, reply.record);
+    report(reply.done, reply.record, false);
     dialog.close();
   } catch (error) {
-    report(inPlainWords(error));
-    write("refusal", inPlainWords(error));
+    if (record === state.view.record || !(error instanceof Refused)) report(inPlainWords(error));
+    else report(FRACTION_CHANGED, null);
+    if (dialog.open) write("refusal", inPlainWords(error));
   }
   sending = false;
 }
@@ -92,11 +104,14 @@ function ask({ question, whom = state.view.fraction, detail, verb, fields, reque
 
 form.onsubmit = (event) => {
   event.preventDefault();
-  const request = asking.request(new FormData(form));
-  if (request) send(request, asking.record);
+  try {
+    send(asking.request(new FormData(form)), asking.record);
+  } catch (error) {
+    write("refusal", error.message);
+  }
 };
 byId("cancel").onclick = () => dialog.close();
-dialog.onclose = () => dialog.open || ["whom", "detail"].forEach((id) => write(id, ""));
+dialog.onclose = () => dialog.open || ["whom", "detail", "refusal"].forEach((id) => write(id, ""));
 
 byId("load").onclick = () => byId("plan-file").click();
 byId("plan-file").onchange = async ({ target }) => {
@@ -133,45 +148,41 @@ byId("continue").onclick = () => {
 };
 
 byId("couch").onclick = () => {
-  const last = state.view.fraction.couch_readout;
-  const entered = last && COUCH_AXES.map((name) => `${name.slice(0, 3).toUpperCase()} ${signed(last[name], 2)}`);
+  const { fraction } = state.view;
   ask({
-    question: "Enter the couch position or shift",
-    detail: entered
-      ? `The last position entered was ${entered.join(", ")} cm.`
-      : "No position has been entered yet, so a position is only noted as the starting point. A change counts as a shift.",
+    question: "Enter a couch move",
+    detail: prepareCouch(fraction),
     verb: "Enter",
     fields: "couch-fields",
-    request: couchRequest,
+    // With the count, so that the service refuses a change that another page has entered meanwhile.
+    request: (entries) => ({ ...couchRequest(entries), couch_entries: fraction.couch_entries }),
   });
 };
 
-/** Read here because a number field drops a decimal comma, which would make 0,5 cm into 5. */
-function couchRequest(entries) {
-  const entry = entries.get("entry");
-  const request = { command: "couch", relative: entry === "change", start: entry === "start" };
-  for (const name of COUCH_AXES) {
-    const text = entries.get(name).trim().replace("−", "-").replace(",", ".") || (request.relative ? "0" : "");
-    if (!/^[-+]?(\d+\.?\d*|\.\d+)$/.test(text)) {
-      write("refusal", `${name.slice(0, 3).toUpperCase()} needs a number in centimetres, such as 12.5 or −0.3.`);
-      return null;
-    }
-    request[name] = Number(text);
-  }
-  return request;
-}
-
 byId("exclude").onclick = () => {
-  const choices = markersInUse().map((marker) => element("option", marker + 1));
-  byId("marker-choice").replaceChildren(new Option("Choose", ""), ...choices);
+  const choices = markersInUse().map((marker) => {
+    const choice = Object.assign(element("input"), { type: "radio", name: "marker", value: marker + 1, required: true });
+    return element("label", choice, ` Marker ${marker + 1}: `, element("span"));
+  });
+  byId("marker-fields").replaceChildren(...choices);
   ask({
     question: "Exclude a marker?",
-    detail: "It is left out for the rest of this fraction. That cannot be undone.",
+    detail: "It is left out for the rest of this fraction. That cannot be undone.\nBeside each is its match score in the last kV image.",
     verb: "Exclude",
     fields: "marker-fields",
     request: (entries) => ({ command: "exclude-marker", marker: Number(entries.get("marker")) }),
   });
+  showMarkerChoices();
 };
+
+function showMarkerChoices() {
+  if (!dialog.open || byId("marker-fields").hidden) return;
+  for (const choice of byId("marker-fields").children) {
+    const { kind, words } = markerState(state.view, "kv", Number(choice.control.value));
+    choice.className = kind;
+    write(choice.lastChild, words);
+  }
+}
 
 byId("resume").onclick = () =>
   ask({
@@ -196,7 +207,7 @@ function stopRelocking() {
 }
 
 function showRelocking() {
-  const turned = ({ angleDeg }) => Math.abs(((((state.picture.kv_angle_deg - angleDeg) % 360) + 540) % 360) - 180);
+  const turned = ({ angleDeg }) => Math.abs(((((state.pictures.kv.angle_deg - angleDeg) % 360) + 540) % 360) - 180);
   if ([...clicks.values()].some((click) => turned(click) > MOST_CLICK_TURN_DEG)) {
     report("The gantry has turned too far since the first click. Click the markers again.");
     stopRelocking();
@@ -224,7 +235,7 @@ byId("relock-skip").onclick = () => toClick?.shift();
 byId("relock-cancel").onclick = stopRelocking;
 byId("relock-send").onclick = () => {
   if (!toClick) return;
-  const pixels = [...clicks.keys()].map((marker) => [marker + 1, clickedPixel(state.picture, marker)]);
+  const pixels = [...clicks.keys()].map((marker) => [marker + 1, clickedPixel(state.pictures.kv, marker)]);
   stopRelocking();
   send({ command: "relock", pixels: Object.fromEntries(pixels) }, state.view.record);
 };

@@ -3,15 +3,18 @@
 import { offerActions } from "./actions.js";
 import { ageMs, FRESH_MS, isFresh, now, renew, setCover } from "./freshness.js";
 import { post, Refused } from "./page.js";
+import { showMarkers } from "./markers.js";
 import { showPanels, showTrouble } from "./panels.js";
-import { drawPicture } from "./picture.js";
+import { drawPictures } from "./picture.js";
 import { drawTraces } from "./traces.js";
 
 const ANSWER_WAIT_MS = 2000;
 const RETRY_MS = 500;
 const LEAST_PERIOD_MS = 60;
+const MV_CURRENT_S = 1.5;
+const INTERVAL_SLACK = 1.1;
 
-const shown = { view: null, at_s: 0, samples: [], picture: null, trouble: "Connecting to the console." };
+const shown = { view: null, at_s: 0, samples: [], pictures: {}, trouble: "Connecting to the console." };
 let lockedOut = false;
 
 function take(news, asked) {
@@ -19,19 +22,22 @@ function take(news, asked) {
     shown.trouble = news.trouble;
     return;
   }
-  const kept = news.view.subject === shown.view?.subject ? shown : { samples: [], picture: null };
+  const kept = news.view.subject === shown.view?.subject ? shown : { samples: [], pictures: {} };
   const samples = kept.samples.concat(news.samples).filter((sample) => sample.at_s >= news.at_s - news.trace_s);
-  Object.assign(shown, news, { samples, picture: news.picture ?? kept.picture });
+  Object.assign(shown, news, { samples, pictures: { ...kept.pictures, ...news.pictures } });
   renew(asked, 1000 * (news.at_s - news.asked_s), draw);
 }
 
 function draw() {
   const live = isFresh() && !shown.trouble;
-  const imaging = live && shown.picture !== null && 1000 * (shown.at_s - shown.picture.at_s) < FRESH_MS;
-  const state = { ...shown, live, imaging };
+  const kvCurrentS = Math.max(FRESH_MS / 1000, INTERVAL_SLACK * (shown.view?.fraction?.kv_interval_s ?? 0));
+  const isCurrent = (picture, lastsS) => live && shown.at_s - picture?.at_s < lastsS;
+  const current = { kv: isCurrent(shown.pictures.kv, kvCurrentS), mv: isCurrent(shown.pictures.mv, MV_CURRENT_S) };
+  const state = { ...shown, live, current };
   showPanels(state);
+  showMarkers(state);
   offerActions(state);
-  drawPicture(state);
+  drawPictures(state);
   drawTraces(state);
   showTrouble(state, ageMs(), lockedOut);
   setCover(live); // last, so that an error in drawing leaves the page covered

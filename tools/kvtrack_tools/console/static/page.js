@@ -5,6 +5,8 @@ export const AXES = [
   { name: "si", plus: "superior", minus: "inferior" },
   { name: "ap", plus: "anterior", minus: "posterior" },
 ];
+export const COUCH_LENGTHS = { vrt_cm: "VRT", lng_cm: "LNG", lat_cm: "LAT" };
+export const COUCH_ANGLES = { pitch_deg: "pitch", roll_deg: "roll", rtn_deg: "rotation" };
 export const NONE = "–";
 
 export const byId = (id) => document.getElementById(id);
@@ -38,6 +40,12 @@ export const direction = (mm, axis) => (mm < 0 ? axis.minus : axis.plus);
 export function inWords(vectorMm) {
   const parts = AXES.map((axis, k) => `${Math.abs(vectorMm[k]).toFixed(1)}\u00a0mm ${direction(vectorMm[k], axis)}`);
   return parts.filter(parseFloat).join(", ") || "under 0.1 mm";
+}
+
+/** Those of the couch's angles that are not zero. */
+export function anglesInWords(angles) {
+  const turned = Object.keys(COUCH_ANGLES).filter((name) => Math.abs(angles[name]) >= 0.05);
+  return turned.map((name) => `${COUCH_ANGLES[name]}\u00a0${signed(angles[name], 1)}°`).join(", ");
 }
 
 /** A cleared drawing context in CSS pixels, sharp on any screen. */

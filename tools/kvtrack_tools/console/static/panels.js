@@ -1,6 +1,6 @@
 // The words and figures. A measurement is shown only while it is live.
 
-import { AXES, byId, direction, element, fill, inWords, labelOf, NONE, signed, write } from "./page.js";
+import { anglesInWords, AXES, byId, COUCH_LENGTHS, direction, element, fill, inWords, labelOf, NONE, signed, write } from "./page.js";
 
 const HEADLINES = {
   permitted: "BEAM PERMITTED",
@@ -10,7 +10,6 @@ const HEADLINES = {
   stale: "",
 };
 const LYING = { HFS: "head first, supine", FFS: "feet first, supine", HFP: "head first, prone", FFP: "feet first, prone" };
-const STATES = { searching: "Searching", learning: "Learning", tracking: "Tracking", lost: "Target lost" };
 const MOST_CAUSES = 3;
 
 export function showPanels(state) {
@@ -21,7 +20,7 @@ export function showPanels(state) {
   showWorst(live);
   showTracker(live, state.most_arc_deg);
   showCouch(live);
-  showMarkers(state);
+  showImaging(state.view, live);
   const latency = state.live && state.latency_ms;
   const figures = latency && `${latency.median.toFixed(1)} ms, worst ${latency.worst.toFixed(1)}`;
   write("latency", latency ? `Latency ${figures}; budget ${live.budget_ms}` : "");
@@ -68,55 +67,62 @@ function reasons({ beam, causes, fraction, interrupted }) {
     const left = Math.max(0, fraction.grace_left_s).toFixed(1);
     return [["The target is outside the gate.", `The beam will be held in ${left} s unless it returns.`]];
   }
-  const arc = fraction?.arc_needed_deg > 0 ? `about ${Math.ceil(fraction.arc_needed_deg)}° more` : null;
-  return causes.map(({ cause, action }) => [cause, arc ? action.replace("as far as status asks", arc) : action]);
+  return causes.map(({ cause, action }) => [cause, action]);
 }
 
-function showReadings({ position_mm, fraction }) {
+function showReadings({ position_mm, interval95_mm, fraction }) {
   AXES.forEach((axis, k) => {
     const reading = byId(axis.name).querySelector(".reading");
-    const mm = position_mm?.[k];
+    const [mm, reach] = [position_mm?.[k], interval95_mm?.[k]];
     const [low, high] = fraction?.gate.tolerance_mm[axis.name] ?? [];
-    const outside = mm < low || mm > high;
-    reading.classList.toggle("outside", outside);
+    const beyond = Math.max(low - mm, mm - high);
+    const warning = beyond > 0 ? "OUTSIDE" : beyond + reach > fraction?.gate.margin_mm ? "UNCERTAIN" : "";
+    reading.classList.toggle("outside", Boolean(warning));
     write(reading.querySelector("b"), position_mm ? signed(mm, 1) : NONE);
-    const words = Math.abs(mm) >= 0.05 ? direction(mm, axis) : "";
-    write(reading.querySelector("span"), outside ? `${words}\nOUTSIDE` : words);
+    const words = position_mm ? `${Math.abs(mm) >= 0.05 ? direction(mm, axis) : ""} ±${reach.toFixed(1)}` : "";
+    write(reading.querySelector("span"), `${words}\n${warning}`);
   });
 }
 
-function showWorst({ worst, fraction }) {
+function showWorst({ worst }) {
   write("worst", worst ? `${worst.total_mm.toFixed(1)} mm` : NONE);
-  const sum = worst && `${worst.basis} ${worst.limit_mm.toFixed(1)} + error95 ${worst.error95_mm.toFixed(1)}, on one axis`;
-  write("worst-basis", sum || (fraction ? "Nothing: the target is not tracked" : ""));
+  const terms = Object.entries(worst?.terms_mm ?? {}).map(([name, mm]) => `${name} ${mm.toFixed(1)}`);
+  write("worst-basis", worst ? `${terms.join(" + ")}, on one axis` : "");
 }
 
-function showTracker({ state, causes, fraction, error95_mm, rotation_deg }, mostArcDeg) {
+function showTracker({ state, tracker, fraction, error95_mm, rotation_deg }, mostArcDeg) {
   const arcDeg = fraction?.arc_needed_deg ?? 0;
-  write("state", !fraction ? NONE : causes[0]?.name === "frames_stopped" ? "Waiting for kV" : STATES[state]);
+  write("state", tracker ?? NONE);
   byId("learned").value = arcDeg > 0 ? 1 - arcDeg / mostArcDeg : Number(state === "tracking" || state === "lost");
-  const error = error95_mm == null ? "" : `error95 ${error95_mm.toFixed(1)} mm; limit ${fraction.gate.max_error95_mm}`;
-  write("learning", arcDeg > 0 ? `Needs ${Math.ceil(arcDeg)}° more arc, with kV only` : error);
-  const turns = rotation_deg?.map((deg, k) => `${AXES[k].name.toUpperCase()} ${signed(deg, 0)}°`);
-  write("rotation", turns ? `Rotation about ${turns.join(", ")}` : "");
+  const limit = fraction?.gate.max_error95_mm ? `; limit ${fraction.gate.max_error95_mm}` : "";
+  const error = error95_mm == null ? "" : `error95 ${error95_mm.toFixed(1)} mm${limit}`;
+  write("learning", arcDeg > 0 ? `Depth needs about ${Math.ceil(arcDeg)}° more arc` : error);
+  const turns = rotation_deg?.map((deg, k) => `${AXES[k].name.toUpperCase()} ${signed(deg, 1)}°`);
+  write("rotation", turns ? `Rotation ${turns.join(", ")}` : "");
 }
 
 function showCouch({ fraction }) {
   const shift = fraction?.suggested_shift;
-  for (const name of ["vrt_cm", "lng_cm", "lat_cm"]) write(name, shift ? signed(shift[name], 2) : NONE);
-  const waiting = fraction ? "None until the target's resting place is known." : "";
-  write("shift-words", shift ? `Moves the patient ${inWords(shift.shift_mm)}. From the ${shift.basis}.` : waiting);
+  for (const name in COUCH_LENGTHS) write(name, shift ? signed(shift[name], 2) : NONE);
+  const moves = shift && `Moves the patient ${inWords(shift.shift_mm)}. From the ${shift.basis}.`;
+  write("shift-words", moves || (fraction?.shift_withheld ?? ""));
   const moved = fraction?.couch_shifted_mm.some(Boolean);
   write("shifted", moved ? `Moved so far: ${inWords(fraction.couch_shifted_mm)}.` : "");
+  const angles = fraction && anglesInWords(fraction.couch_angles);
+  write("couch-angles", angles ? `Couch ${angles}.` : "");
 }
 
-function showMarkers({ view, picture, imaging }) {
-  const { scores = [], excluded = [], left_out: leftOut = [] } = view?.fraction ?? {};
-  const rows = scores.map((score, k) => {
-    const seen = imaging && picture.found[k] && score !== null;
-    const unused = (excluded.includes(k + 1) && "excluded") || (leftOut.includes(k + 1) && "left out");
-    const words = unused || (seen ? score.toFixed(2) : imaging ? "unseen" : NONE);
-    return element("li", element("b", `${k + 1}:`), words);
-  });
-  fill(byId("markers"), rows);
+/** What is laid out goes by the last view, so that nothing moves when the data goes stale. */
+function showImaging(view, { fraction, breathing, image_wanted }) {
+  byId("mv").hidden = !view?.portal;
+  byId("triggering").hidden = !view?.fraction?.kv_interval_s;
+  byId("breathing").hidden = !view?.fraction?.breathing;
+  const ageS = fraction?.last_image_age_s;
+  const age = ageS == null ? "No image yet" : `Last image ${ageS.toFixed(1)} s ago`;
+  write("last-image", fraction ? `${age}; kV every ${fraction.kv_interval_s} s` : "");
+  byId("wanted").classList.toggle("on", Boolean(image_wanted));
+  const reading = byId("breathing").querySelector(".reading");
+  const silent = Boolean(fraction?.breathing) && breathing === null;
+  reading.classList.toggle("outside", silent);
+  write(reading.querySelector("span"), silent ? `SILENT ${Math.floor(fraction.breathing.age_s)} s` : fraction ? "signal" : "");
 }

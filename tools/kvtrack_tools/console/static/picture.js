@@ -1,4 +1,5 @@
-// The kV image with its markers, and the operator's clicks on it. Positions are (column, row) in the whole frame.
+// Each panel's image with its markers, and the operator's clicks on the kV one.
+// Positions are (column, row) in the whole frame.
 
 import { byId, styleOf, surface, write } from "./page.js";
 
@@ -6,8 +7,9 @@ const RING_MM = 3.6;
 const SCALE_BAR_MM = 10;
 
 const canvas = byId("picture");
-const greys = document.createElement("canvas");
-let drawn = null;
+const greys = { kv: document.createElement("canvas"), mv: document.createElement("canvas") };
+/** Each panel's picture as it is on the screen, with its place and scale. */
+const drawn = { kv: null, mv: null };
 
 /** Marker index -> {offset from its planned pixel, kV angle}. Offsets, so that clicks turn with the gantry. */
 export const clicks = new Map();
@@ -16,47 +18,51 @@ export const clickedPixel = (picture, marker) => picture.planned[marker].map((at
 
 /** Whether the click fell on the image. */
 export function noteClick(event, marker) {
-  if (!drawn) return false;
-  const { picture, corner, zoom } = drawn;
+  if (!drawn.kv) return false;
+  const { picture, corner, zoom } = drawn.kv;
   const cell = [event.offsetX, event.offsetY].map((at, k) => (at - corner[k]) / zoom);
   if (Math.min(...cell) < 0 || cell[0] > picture.columns || cell[1] > picture.rows) return false;
   const offset = cell.map((at, k) => picture.first_pixel[k] + (at - 0.5) * picture.step - picture.planned[marker][k]);
-  clicks.set(marker, { offset, angleDeg: picture.kv_angle_deg });
+  clicks.set(marker, { offset, angleDeg: picture.angle_deg });
   return true;
 }
 
-export function drawPicture({ view, picture: latest, imaging, at_s }) {
+export function drawPictures(state) {
   // Still from the first click on, so that all the clicks are on one phase of a breath.
-  const picture = clicks.size ? drawn.picture : latest;
-  const plot = surface(canvas);
+  drawPicture(state, "kv", clicks.size ? drawn.kv.picture : state.pictures.kv, clicks);
+  drawPicture(state, "mv", state.pictures.mv, new Map());
+}
+
+function drawPicture({ view, current, at_s }, beam, picture, clicks) {
+  const plot = surface(byId(beam).querySelector("canvas"));
   const { pen, width, height } = plot;
   pen.fillStyle = "#000";
   pen.fillRect(0, 0, width, height);
-  write("picture-note", picture ? `source at ${Math.round(((picture.kv_angle_deg % 360) + 360) % 360)}°` : "");
+  write(byId(beam).querySelector("h2 span"), picture ? `source at ${(Math.round(picture.angle_deg) + 720) % 360}°` : "");
   if (!picture) {
-    drawn = null;
+    drawn[beam] = null;
     caption(plot, "No image", width / 2, height / 2, styleOf(canvas, "--quiet"), 2);
     return;
   }
-  if (picture !== drawn?.picture) decode(picture);
+  if (picture !== drawn[beam]?.picture) decode(picture, greys[beam]);
   const zoom = Math.min(width / picture.columns, height / picture.rows);
   const corner = [(width - zoom * picture.columns) / 2, (height - zoom * picture.rows) / 2];
-  drawn = { picture, corner, zoom };
-  pen.globalAlpha = imaging ? 1 : 0.7;
-  pen.drawImage(greys, ...corner, zoom * picture.columns, zoom * picture.rows);
+  drawn[beam] = { picture, corner, zoom };
+  pen.globalAlpha = current[beam] ? 1 : 0.7;
+  pen.drawImage(greys[beam], ...corner, zoom * picture.columns, zoom * picture.rows);
   pen.globalAlpha = 1;
   plot.mm = (zoom * picture.pixels_per_mm) / picture.step;
   plot.place = (pixel) => pixel.map((at, k) => corner[k] + zoom * ((at - picture.first_pixel[k]) / picture.step + 0.5));
-  drawMarkers(plot, picture, view.fraction.excluded);
+  drawMarkers(plot, picture, view.fraction.excluded, clicks);
   drawEdges(plot, picture.edges);
-  if (!imaging || clicks.size) {
+  if (!current[beam] || clicks.size) {
     const ageS = Math.floor(at_s - picture.at_s);
     const words = (clicks.size ? "IMAGE PAUSED" : "OLD IMAGE") + (ageS ? `, ${ageS} s ago` : "");
-    caption(plot, words, width / 2, 4 * plot.rem, styleOf(canvas, "--warn"), 2);
+    caption(plot, words, width / 2, 4 * plot.rem, styleOf(canvas, "--warn"), 1.7);
   }
 }
 
-function decode(picture) {
+function decode(picture, greys) {
   Object.assign(greys, { width: picture.columns, height: picture.rows });
   const bytes = atob(picture.greys);
   const image = new ImageData(picture.columns, picture.rows);
@@ -65,7 +71,7 @@ function decode(picture) {
   greys.getContext("2d").putImageData(image, 0, 0);
 }
 
-function drawMarkers(plot, picture, excluded) {
+function drawMarkers(plot, picture, excluded, clicks) {
   const { pen, rem } = plot;
   const [planned, found, clicked] = ["--planned", "--found", "--warn"].map((name) => styleOf(canvas, name));
   const radius = RING_MM * plot.mm;
