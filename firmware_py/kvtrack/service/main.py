@@ -12,6 +12,7 @@ from typing import Any
 
 import structlog
 
+from kvtrack import compile_notice
 from kvtrack.config import SiteConfig
 from kvtrack.errors import InputError
 from kvtrack.pipeline import Pipeline
@@ -128,6 +129,7 @@ def _check_writable(site: SiteConfig) -> None:
 
 async def serve(site: SiteConfig, plan: Plan | None, sources: Sources, sinks: Sequence[PositionSink]) -> int:
     """Runs the service as the process's only work, until SIGTERM or SIGINT. Returns the exit status."""
+    compile_notice.send_to(log.info)
     service = Service(site, sources, sinks)
     for stopping in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(stopping, service.stop)

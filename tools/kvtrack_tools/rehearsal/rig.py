@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 
 import yaml
 
+from kvtrack import compile_notice
 from kvtrack.errors import InputError
 from kvtrack.plan import Plan
 from kvtrack_drivers.outputs.native import Packet
@@ -99,6 +100,8 @@ class Rig:
         while self.process.poll() is None and time.monotonic() < give_up_s:
             if select.select([self.manager], [], [], 0.1)[0] and self.manager.recv(64) == b"READY=1":
                 return
+            if compile_notice.NOTICE in self.log_file.read_text(errors="replace"):
+                compile_notice.give()
         last_words = self.log_file.read_text(errors="replace").strip().rpartition("\n")[2]
         raise InputError(self.site_file, f"the service did not start: {last_words}")
 
