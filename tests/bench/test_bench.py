@@ -1,13 +1,16 @@
 """That the benchmarks run and judge rightly. What they measure is never asserted."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from kvtrack_tools.bench import files, floor, peers, per_frame
+from kvtrack_tools.analysis.kim_import import import_kim
+from kvtrack_tools.bench import files, load, peers, per_frame
 from kvtrack_tools.bench.figure import Figure, against_peer
+from kvtrack_tools.bench.kim_run import write_kim_run
 from kvtrack_tools.bench.workloads import XVI_512
 from kvtrack_tools.cli import build_app
 
@@ -42,7 +45,24 @@ def test_frames_and_files_reach_the_service_and_are_tracked(tmp_path, monkeypatc
     monkeypatch.setattr(peers, "HAS_OPENCV", False)
     monkeypatch.setattr(per_frame, "EVERY_SIZE", [XVI_512])
     monkeypatch.setattr(per_frame, "PEER_FRAMES", 150)
-    monkeypatch.setattr(files, "FRAMES", 20)
-    figures = [*per_frame.against_peers(tmp_path), *files._measure(XVI_512, tmp_path / "files")]
-    assert {"Marker stage", "Memory to datagram", "File to datagram"} <= {f.name.partition(":")[0] for f in figures}
-    assert floor.wake_and_send_s(tmp_path, 3, 0.001) > 0
+    monkeypatch.setattr(per_frame, "SOURCES_S", 8.0)
+    monkeypatch.setattr(files, "EVERY_SIZE", [])
+    monkeypatch.setattr(files, "TRUEBEAM", XVI_512)
+    monkeypatch.setattr(files, "FRAMES", 12)
+    figures = [*per_frame.against_peers(tmp_path), *per_frame.sources(tmp_path), *files.file_to_datagram(tmp_path)]
+    values = {figure.name.partition(":")[0].strip(): figure.value for figure in figures}
+    assert values["All work on a frame"] is values["File to datagram"] is None
+    for name in ("An MV frame, over that", "A breathing sample, over that", "beyond waking, reading and sending"):
+        assert math.isfinite(values[name])
+
+
+def test_the_load_is_run_at_the_units_priority():
+    unit = (Path(__file__).parents[2] / "systemd/kvtrack.service").read_text()
+    assert f"CPUSchedulingPolicy=rr\nCPUSchedulingPriority={load.UNIT_PRIORITY}\n" in unit
+
+
+def test_the_simulated_kim_run_can_be_imported(tmp_path):
+    write_kim_run(tmp_path / "run", XVI_512.scene(), 9.0)
+    imported = import_kim(tmp_path / "run", tmp_path / "run/centroid.txt", "elekta-xvi")
+    assert len(imported.sightings) == 50
+    assert imported.plan.positions_mm == pytest.approx(XVI_512.plan.positions_mm)

@@ -1,82 +1,125 @@
 """From a vendor's file appearing in the watched folder to the datagram at the controller."""
 
+import contextlib
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
 
+from kvtrack.frame import Frame
 from kvtrack.safety.result import State
 from kvtrack_drivers.imagers.folder_settings import FolderSettings
 from kvtrack_drivers.images import frames_xml
+from kvtrack_drivers.outputs import native
 from kvtrack_drivers.scans.scan import open_scan
 from kvtrack_drivers.scans.scan_writer import CONVENTIONS, write_scan
-from kvtrack_tools.bench import peers
+from kvtrack_tools.bench import peers, rivals
 from kvtrack_tools.bench.figure import Figure, against_peer
-from kvtrack_tools.bench.floor import wake_and_send_s
 from kvtrack_tools.bench.workloads import EVERY_SIZE, OPEN_GATE, TRUEBEAM, Workload
 from kvtrack_tools.rehearsal.rig import Rig
 
-FRAMES = 160
-FRAME_S = 0.04
+FRAMES = 100
+FRAME_S = 0.06
 TURN_DEG = 1.0
+PAUSE_S, ANSWER_WAIT_S = 0.005, 2.0
+MOST_OF_PEER = {"elekta-xvi": 1.0, "varian-obi": 0.5, "varian-truebeam": 0.5}
+MOST_OVER_FLOOR_MS = 1.0
+"""For XVI, whose files need no decoding."""
 MOST_DECODING, MOST_UNTRACKED = 0.4, 0.05
+
+_Rivals = dict[str, "Connection[rivals.Job, float | None]"]
 
 
 def file_to_datagram(folder: Path) -> Iterator[Figure]:
-    yield Figure("Waking and sending, with no work", 1000 * wake_and_send_s(folder, FRAMES, FRAME_S), None, "ms")
-    for workload in (*EVERY_SIZE, TRUEBEAM):
-        with tempfile.TemporaryDirectory(dir=folder) as own:
-            yield from _measure(workload, Path(own))
+    with contextlib.ExitStack() as started:
+        others = {"floor": started.enter_context(rivals.running(rivals.only_reading))}
+        if peers.HAS_RTK and peers.HAS_OPENCV:
+            others["peer"] = started.enter_context(rivals.running(rivals.whole_peer))
+        for workload in (*EVERY_SIZE, TRUEBEAM):
+            with tempfile.TemporaryDirectory(dir=folder) as own:
+                yield from _figures(workload, _race(workload, Path(own), others))
 
 
-def _measure(workload: Workload, folder: Path) -> Iterator[Figure]:
-    scene, refit = workload.scene(), peers.GaussianRefit()
+def _figures(workload: Workload, times_s: dict[str, list[float]]) -> Iterator[Figure]:
+    if untracked := 1 - len(times_s["kvtrack"]) / FRAMES:
+        yield Figure(f"Share of files not tracked: {workload}", untracked, MOST_UNTRACKED)
+    if untracked == 1:
+        return
+    usual_s = {name: median(times) for name, times in times_s.items()}
+    ours_s, floor_s = usual_s["kvtrack"], usual_s["floor"]
+    yield against_peer(f"File to datagram: {workload}", ours_s, usual_s.get("peer"), MOST_OF_PEER[workload.files])
+    if workload.files == "elekta-xvi":
+        note = f"that takes {1000 * floor_s:.3f} ms"
+        yield Figure("  beyond waking, reading and sending", 1000 * (ours_s - floor_s), MOST_OVER_FLOOR_MS, "ms", note)
+    elif workload.markers == 3:
+        yield against_peer("  reading alone", usual_s["kvtrack reading"], usual_s.get("peer reading"), MOST_DECODING)
+
+
+class _Finish(Rig):
+    """The service and its rivals all send here, and are timed by the same line."""
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self._receiver.getsockname()  # type: ignore[no-any-return]
+
+    def _listen(self) -> None:
+        pass
+
+    def time_s(self, source: Path, target: Path, from_service: bool, not_before_s: float = 0.0) -> float | None:
+        """Makes the file appear, whole. None if it was not tracked."""
+        staged = self.folder / "staged"
+        staged.write_bytes(source.read_bytes())
+        time.sleep(max(PAUSE_S, not_before_s - time.monotonic()))
+        appeared_s = time.monotonic()
+        staged.rename(target)
+        while time.monotonic() < appeared_s + ANSWER_WAIT_S:
+            with contextlib.suppress(TimeoutError):
+                datagram, took_s = self._receiver.recv(1024), time.monotonic() - appeared_s
+                if datagram == rivals.ANSWER:
+                    return None if from_service else took_s
+                if from_service and (packet := native.decode(datagram)).age_ms is not None:
+                    return took_s if packet.state in (State.LEARNING, State.TRACKING) else None
+        return None
+
+
+def _race(workload: Workload, folder: Path, others: _Rivals) -> dict[str, list[float]]:
+    """Each file goes to the service and then to each rival, one at a time."""
+    scene = workload.scene()
     write_scan(folder / "scan", workload.files, (scene.render(k * FRAME_S, k * TURN_DEG) for k in range(FRAMES)))
-    imager = {"driver": "folder", "machine": workload.files, "path": "incoming", **CONVENTIONS[workload.files]}
+    imager = {"driver": "folder", "machine": workload.files, "path": "kvtrack", **CONVENTIONS[workload.files]}
     imager |= {"frame_rate_hz": 1 / FRAME_S} if workload.files == "varian-obi" else {}
     scan = open_scan(folder / "scan", FolderSettings.model_validate(imager))
-    scan[0]  # compiles the decoder
-    has_peers = peers.HAS_RTK and peers.HAS_OPENCV
+    first = scan[0]
+    assert isinstance(first, Frame)
+    centres = peers.centres(first, scene.sightings(0.0, 0.0).uv_mm)
     paths = sorted(path for path in (folder / "scan").rglob("*") if path.suffix in (".his", ".hnd", ".xim"))
-    if has_peers:
-        peers.rtk_read_s(paths[0])
-    (folder / "incoming").mkdir()
+    for name in ("kvtrack", *others):
+        (folder / name).mkdir()
     site = {"imager": imager, "gate": OPEN_GATE, "timing": {"max_gantry_deg_per_s": 100, "max_lag_ms": 1000}}
-    times_s = []
-    with Rig(folder, site, workload.plan) as rig:
-        for k, (path, appeared_s, since) in enumerate(_deliver(paths, folder, rig)):
-            heard = rig.wait_for(lambda heard: heard.packet and heard.packet.age_ms is not None, since=since)
+    times_s: dict[str, list[float | None]] = defaultdict(list)
+    with _Finish(folder, site, workload.plan) as finish:
+
+        def time_rivals(path: Path, name: str) -> Iterator[tuple[str, float | None]]:
+            for rival, jobs in others.items():
+                jobs.send(rivals.Job(folder / rival / name, centres, finish.address))
+                jobs.recv()
+                yield rival, finish.time_s(path, folder / rival / name, from_service=False)
+                yield f"{rival} reading", jobs.recv()
+
+        dict(time_rivals(paths[0], f"practice{paths[0].suffix}"))
+        for description in (folder / "scan").rglob("*.xml"):
+            (folder / "kvtrack" / description.name).write_bytes(description.read_bytes())
+        start_s = time.monotonic() + 0.1
+        for k, path in enumerate(paths):
+            if path.suffix == ".his" and k % 10 == 0:  # a list much older than a frame would be another scan's
+                (folder / "kvtrack" / frames_xml.FILE_NAME).touch()
+            times_s["kvtrack"].append(finish.time_s(path, folder / "kvtrack" / path.name, True, start_s + k * FRAME_S))
+            for name, took_s in time_rivals(path, path.name):
+                times_s[name].append(took_s)
             began_s = time.perf_counter()
-            frame = scan[k]
-            decoding_s, reading_s, rest_s = time.perf_counter() - began_s, 0.0, 0.0
-            if has_peers and hasattr(frame, "pixels"):
-                reading_s = peers.rtk_read_s(path)
-                true_uv_mm = scene.sightings(k * FRAME_S, k * TURN_DEG).uv_mm
-                rest_s = peers.match_templates_s(frame, true_uv_mm) + refit.time_s()  # type: ignore[arg-type]
-            if heard.packet and heard.packet.state in (State.LEARNING, State.TRACKING):
-                times_s.append((heard.at_s - appeared_s, reading_s + rest_s, decoding_s, reading_s))
-    if untracked := 1 - len(times_s) / FRAMES:
-        yield Figure(f"Share of files not tracked: {workload}", untracked, MOST_UNTRACKED)
-    if not times_s:
-        return
-    to_datagram_s, whole_peer_s, decoding_s, reading_s = map(median, zip(*times_s, strict=True))
-    yield against_peer(f"File to datagram: {workload}", to_datagram_s, whole_peer_s or None)
-    if workload.files != "elekta-xvi" and workload.markers == 3:
-        yield against_peer(f"Reading a file: {workload.label}", decoding_s, reading_s or None, MOST_DECODING)
-
-
-def _deliver(paths: list[Path], folder: Path, rig: Rig) -> Iterator[tuple[Path, float, int]]:
-    """Puts each file in the watched folder, whole, at its time. Gives when, and how much had been heard by then."""
-    for description in (folder / "scan").rglob("*.xml"):
-        (folder / "incoming" / description.name).write_bytes(description.read_bytes())
-    time.sleep(0.1)
-    start_s = time.monotonic()
-    for k, path in enumerate(paths):
-        (folder / "staged").write_bytes(path.read_bytes())
-        if path.suffix == ".his" and k % 25 == 0:  # a list much older than a frame would be another scan's
-            (folder / "incoming" / frames_xml.FILE_NAME).touch()
-        time.sleep(max(0.002, start_s + k * FRAME_S - time.monotonic()))
-        since, appeared_s = len(rig.heard), time.monotonic()
-        (folder / "staged").rename(folder / "incoming" / path.name)
-        yield path, appeared_s, since
+            scan[k]
+            times_s["kvtrack reading"].append(time.perf_counter() - began_s)
+    return {name: list(filter(None, times)) for name, times in times_s.items()}

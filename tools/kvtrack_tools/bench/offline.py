@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,11 +19,13 @@ from kvtrack.record import Entry, Timing
 from kvtrack.service.journal import Journal
 from kvtrack.service.recorder import Recorder
 from kvtrack_tools.bench.figure import Figure
+from kvtrack_tools.bench.kim_run import write_kim_run
 from kvtrack_tools.bench.process import memory_mb
 from kvtrack_tools.bench.workloads import FRAME_S, XVI_512, frames, unpaced_site
 from kvtrack_tools.rehearsal.rig import KVTRACK
 
 SCAN_S, FRACTION_S = 60, 300
+COHORT_FRACTIONS, SCENES = 10, 5
 LARGER = 10
 MOST_SLOWING = 12
 """In proportion, with room for a busy host."""
@@ -29,19 +33,23 @@ _TRACK = "track scan/frames --plan scan/plan.yaml"
 
 
 def commands(folder: Path) -> Iterator[Figure]:
-    _measure(folder / "warm-up", 0.4)
-    usual, larger = _measure(folder / "usual", 1), _measure(folder / "larger", LARGER)
+    record = _record(folder, FRACTION_S)
+    _measure(folder / "warm-up", 0.4, record)
+    usual, larger = _measure(folder / "usual", 1, record), _measure(folder / "larger", LARGER, record)
     for name, (usual_s, usual_mb) in usual.items():
         larger_s, larger_mb = larger[name]
         note = f"{usual_s:.1f} s and {usual_mb:.0f} MB; larger {larger_s:.1f} s and {larger_mb:.0f} MB"
         yield Figure(f"{name}, ten times the input", larger_s / usual_s, MOST_SLOWING, "x", note)
 
 
-def _measure(folder: Path, scale: float) -> dict[str, tuple[float, float]]:
+def _measure(folder: Path, scale: float, usual_record: Path) -> dict[str, tuple[float, float]]:
     """Seconds and peak megabytes, start-up included."""
     folder.mkdir()
     _write_trace(folder / "trace.txt", scale * FRACTION_S)
     record = _record(folder, scale * FRACTION_S)
+    write_kim_run(folder / "kim", XVI_512.scene(), scale * FRACTION_S)
+    for k in range(round(scale * COHORT_FRACTIONS)):
+        shutil.copytree(usual_record, folder / "fractions" / str(k))
     lines = {
         "simulate": f"simulate liver --duration-s {scale * SCAN_S} --out scan",
         "track": f"{_TRACK} --out tracked",
@@ -52,8 +60,17 @@ def _measure(folder: Path, scale: float) -> dict[str, tuple[float, float]]:
         "replay": f"replay {record}",
         "report": f"report {record} --csv",
         "qa": f"qa dynamic {record} --trace trace.txt",
+        "import-kim": "import-kim kim --centroid kim/centroid.txt --machine elekta-xvi --out imported",
+        "cohort": "cohort fractions",
+        "validate": f"validate --scenes {round(scale * SCENES)}",
     }
-    return {name: _run(line, folder) for name, line in lines.items()}
+    calls = {
+        "kvtrack.track": "kvtrack.track('scan/frames', 'scan/plan.yaml')",
+        "kvtrack.infer": "kvtrack.infer('imported/sightings.csv', 'imported/plan.yaml')",
+    }
+    commands = {name: [*KVTRACK, *line.split()] for name, line in lines.items()}
+    commands |= {name: [sys.executable, "-c", f"import kvtrack; {call}"] for name, call in calls.items()}
+    return {name: _run(name, command, folder) for name, command in commands.items()}
 
 
 def _write_trace(path: Path, seconds: float) -> None:
@@ -78,14 +95,14 @@ def _record(folder: Path, seconds: float) -> Path:
     return Path(journal.name)
 
 
-def _run(line: str, folder: Path) -> tuple[float, float]:
+def _run(name: str, command: list[str], folder: Path) -> tuple[float, float]:
     began_s, peak_mb = time.perf_counter(), 0.0
     with (folder / "output").open("w") as output:
-        child = subprocess.Popen([*KVTRACK, *line.split()], cwd=folder, stdout=output, stderr=output)
+        child = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
         while child.poll() is None:
             with contextlib.suppress(OSError, KeyError):  # it may end at any moment
                 peak_mb = memory_mb(child.pid, "VmHWM")
             time.sleep(0.02)
     if child.returncode:
-        raise InputError(f"kvtrack {line}", (folder / "output").read_text()[-300:])
+        raise InputError(name, (folder / "output").read_text()[-300:])
     return time.perf_counter() - began_s, peak_mb

@@ -1,11 +1,14 @@
 """What a physicist would put together instead: OpenCV's template matching, a G-PDF refit, and itk-rtk's readers."""
 
 import importlib.util
-import time
 import warnings
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtrack.frame import Frame
 from kvtrack.geometry import Floats, to_pixel
@@ -19,35 +22,42 @@ RAYS, EM_STEPS = 600, 20
 HAS_OPENCV = importlib.util.find_spec("cv2") is not None
 HAS_RTK = importlib.util.find_spec("itk") is not None
 
+Centres = list[tuple[int, int]]
+"""Each marker's column and row."""
 
-def match_templates_s(frame: Frame, uv_mm: Floats) -> float:
-    """The time to match each marker round `uv_mm`. Its template is cut from the frame beforehand, for free."""
+
+def centres(frame: Frame, uv_mm: Floats) -> Centres:
+    columns, rows = to_pixel(uv_mm[:, 0], uv_mm[:, 1], frame.panel)
+    return [(round(column), round(row)) for column, row in zip(columns, rows, strict=True)]
+
+
+@cache
+def some_templates(count: int) -> NDArray[np.float32]:
+    """What they show makes no difference to the time."""
+    return np.random.default_rng(0).random((count, TEMPLATE, TEMPLATE), np.float32)
+
+
+def match_templates(pixels: NDArray[Any], around: Centres, templates: NDArray[np.float32]) -> None:
+    cv2 = _opencv()
+    across, down = TEMPLATE // 2 + SEARCH_COLUMNS // 2, TEMPLATE // 2 + SEARCH_ROWS // 2
+    for (column, row), template in zip(around, templates, strict=True):
+        window = np.float32(pixels[row - down : row + down + 1, column - across : column + across + 1])
+        cv2.minMaxLoc(cv2.matchTemplate(window, template, cv2.TM_CCOEFF_NORMED))
+
+
+@cache
+def _opencv() -> Any:
     import cv2
 
     cv2.setNumThreads(1)
-    half = TEMPLATE // 2
-    across, down = half + SEARCH_COLUMNS // 2, half + SEARCH_ROWS // 2
-    centres = np.rint(np.column_stack(to_pixel(uv_mm[:, 0], uv_mm[:, 1], frame.panel))).astype(int).tolist()
-    templates = [np.float32(frame.pixels[r - half : r + half + 1, c - half : c + half + 1]) for c, r in centres]
-    began_s = time.perf_counter()
-    for (column, row), template in zip(centres, templates, strict=True):
-        window = np.float32(frame.pixels[row - down : row + down + 1, column - across : column + across + 1])
-        cv2.minMaxLoc(cv2.matchTemplate(window, template, cv2.TM_CCOEFF_NORMED))
-    return time.perf_counter() - began_s
+    return cv2
 
 
-class GaussianRefit:
-    def __init__(self) -> None:
-        random, angle = np.random.default_rng(0), np.linspace(0, 3, RAYS)
-        self._directions = np.column_stack([np.sin(angle), 0.01 * random.normal(size=RAYS), np.cos(angle)])
-        self._origins = random.normal(size=(RAYS, 3)) * (1, 4, 2)
-        self._mean, self._covariance = np.zeros(3), np.eye(3)
-        self.time_s()
-
-    def time_s(self) -> float:
-        began_s = time.perf_counter()
-        _refit(self._origins, self._directions, self._mean, self._covariance)
-        return time.perf_counter() - began_s
+@cache
+def gaussian_refit() -> Callable[[], None]:
+    random, angle = np.random.default_rng(0), np.linspace(0, 3, RAYS)
+    directions = np.column_stack([np.sin(angle), 0.01 * random.normal(size=RAYS), np.cos(angle)])
+    return partial(_refit, random.normal(size=(RAYS, 3)) * (1, 4, 2), directions, np.zeros(3), np.eye(3))
 
 
 @kernel
@@ -81,13 +91,18 @@ def _refit(origins: Floats, directions: Floats, mean: Floats, covariance: Floats
                 covariance[i, j] = covariance[j, i] = moments[i, j] / len(origins) - mean[i] * mean[j] + 0.01 * (i == j)
 
 
-def rtk_read_s(path: Path) -> float:
+def rtk_reader(path: Path) -> Callable[[], NDArray[Any]]:
+    """The file need not exist yet. Its pixels keep the type that they are stored in."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import itk
 
-        reader = itk.ImageFileReader[itk.Image[itk.UI, 2]].New(FileName=str(path))
+        image = itk.Image[itk.US if path.suffix == ".his" else itk.UI, 2]
+        reader, view = itk.ImageFileReader[image].New(FileName=str(path)), itk.PyBuffer[image].GetArrayViewFromImage
         reader.SetImageIO(getattr(itk.RTK, f"{path.suffix[1:].title()}ImageIO").New())
-    began_s = time.perf_counter()
-    reader.Update()
-    return time.perf_counter() - began_s
+
+    def read() -> NDArray[Any]:
+        reader.Update()
+        return np.asarray(view(reader.GetOutput(), update=False))
+
+    return read

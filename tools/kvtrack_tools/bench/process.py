@@ -56,6 +56,18 @@ def service(folder: Path) -> Iterator[Figure]:
             yield Figure(f"kvtrack {name}", median(times_s), MOST_COMMAND_S, "s")
 
 
+def cold_start(folder: Path) -> Iterator[Figure]:
+    (folder / "incoming").mkdir()
+    rig = Rig(folder, {"imager": {"driver": "folder", "machine": TRUEBEAM.files, "path": "incoming"}}, TRUEBEAM.plan)
+    rig.environment["NUMBA_CACHE_DIR"] = str(folder / "empty")
+    began_s = time.perf_counter()
+    with rig:
+        took_s = time.perf_counter() - began_s
+        assert rig.process is not None
+        note = f"{_cpu_s(rig.process.pid):.1f} s of CPU, {memory_mb(rig.process.pid, 'VmHWM'):.0f} MB"
+        yield Figure("Start to READY=1, compiling every kernel", took_s, None, "s", note)
+
+
 def _command_s(*arguments: str) -> float:
     began_s = time.perf_counter()
     subprocess.run([*KVTRACK, *arguments], check=True, capture_output=True)

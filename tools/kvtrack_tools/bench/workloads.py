@@ -13,6 +13,7 @@ from kvtrack_drivers.simulator.settings import SceneSettings
 
 GANTRY_DEG_S = 6.0
 FRAME_S = 0.18
+KV_HZ, MV_HZ, SIGNAL_HZ = 15, 10, 25
 OPEN_GATE = {"tolerance_mm": 30, "resume": "automatic"}
 _PLACES_MM = [(-11, 13, 5), (12, 1, -8), (-1, -14, 3), (16, 20, 11), (-17, -6, -12), (8, -22, -6)]
 
@@ -49,6 +50,12 @@ EVERY_SIZE = [panel._replace(markers=count) for panel in (XVI_512, XVI_1024, OBI
 
 def frames(scene: Scene, count: int) -> Iterator[Frame]:
     return (scene.render(k * FRAME_S, k * FRAME_S * GANTRY_DEG_S) for k in range(count))
+
+
+def every_source(seconds: float) -> dict[str, Any]:
+    """A treatment on a TrueBeam with both panels and a breathing signal."""
+    arc = {"rate_hz": KV_HZ, "portal_hz": MV_HZ, "duration_s": seconds}
+    return TRUEBEAM.patient | {"arcs": [arc], "breathing_signal": {"rate_hz": SIGNAL_HZ}}
 
 
 def unpaced_site(folder: Path) -> SiteConfig:
