@@ -101,6 +101,10 @@ class FrameLoop:
 
     def _start(self, pending: Pending) -> None:
         measurement, fraction = pending.measurement, self.fraction
+        if fraction:  # first, so that the worker wakes while the rest is done
+            self.in_hand, self._interrupted = pending, NO_FAULT
+            job = partial(fraction.measure, measurement, pending.arrived_s, self._io_faults())
+            self._worker.submit(job, partial(self._answer, fraction, pending))
         self._lost_because.pop(pending.source, None)
         if pending.source == "breathing":
             self._cadence.put_off_tick("breathing", pending.arrived_s)
@@ -111,17 +115,14 @@ class FrameLoop:
             self._unavailable_until_s = -math.inf
             if fraction is None:
                 self.hold(NO_FAULT, pending)
-        if fraction:
-            self.in_hand, self._interrupted = pending, NO_FAULT
-            job = partial(fraction.measure, measurement, pending.arrived_s, self._io_faults())
-            self._worker.submit(job, partial(self._answer, fraction, pending))
 
     def _answer(self, fraction: Fraction, pending: Pending, step: Step) -> None:
         late = self.clock() > pending.arrived_s + self._budget_s
         if late and pending.source == "kv" and pending.answered_s is None:  # the loop was kept from its timer
             self._miss(pending)
         if pending.answered_s is None:
-            pending.overruled |= self._standing_faults() & ~step.result.faults
+            if standing := self._standing_faults():
+                pending.overruled |= standing & ~step.result.faults
             result = step.result.held_for(pending.overruled) if pending.overruled else step.result
             if fraction is self.fraction and (result.hold is not Hold.NONE or not late):
                 self._send(result, pending)

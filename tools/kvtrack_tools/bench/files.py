@@ -68,7 +68,7 @@ class _Finish(Rig):
     def _listen(self) -> None:
         pass
 
-    def time_s(self, source: Path, target: Path, from_service: bool, not_before_s: float = 0.0) -> float | None:
+    def time_s(self, source: Path, target: Path, from_service: bool, not_before_s: float) -> float | None:
         """Makes the file appear, whole. None if it was not tracked."""
         staged = self.folder / "staged"
         staged.write_bytes(source.read_bytes())
@@ -86,7 +86,7 @@ class _Finish(Rig):
 
 
 def _race(workload: Workload, folder: Path, others: _Rivals) -> dict[str, list[float]]:
-    """Each file goes to the service and then to each rival, one at a time."""
+    """Each file goes to the service and to each rival by turns, evenly spaced."""
     scene = workload.scene()
     write_scan(folder / "scan", workload.files, (scene.render(k * FRAME_S, k * TURN_DEG) for k in range(FRAMES)))
     imager = {"driver": "folder", "machine": workload.files, "path": "kvtrack", **CONVENTIONS[workload.files]}
@@ -102,14 +102,14 @@ def _race(workload: Workload, folder: Path, others: _Rivals) -> dict[str, list[f
     times_s: dict[str, list[float | None]] = defaultdict(list)
     with _Finish(folder, site, workload.plan) as finish:
 
-        def time_rivals(path: Path, name: str) -> Iterator[tuple[str, float | None]]:
-            for rival, jobs in others.items():
-                jobs.send(rivals.Job(folder / rival / name, centres, finish.address))
-                jobs.recv()
-                yield rival, finish.time_s(path, folder / rival / name, from_service=False)
-                yield f"{rival} reading", jobs.recv()
+        def brief(rival: str, k: int) -> None:
+            """As soon as its last file is done with, so that it then waits as long as the service does."""
+            if k < len(paths):
+                others[rival].send(rivals.Job(folder / rival / paths[k].name, centres, finish.address))
+                others[rival].recv()
 
-        dict(time_rivals(paths[0], f"practice{paths[0].suffix}"))
+        for rival in others:
+            brief(rival, 0)
         for description in (folder / "scan").rglob("*.xml"):
             (folder / "kvtrack" / description.name).write_bytes(description.read_bytes())
         start_s = time.monotonic() + 0.1
@@ -117,8 +117,11 @@ def _race(workload: Workload, folder: Path, others: _Rivals) -> dict[str, list[f
             if path.suffix == ".his" and k % 10 == 0:  # a list much older than a frame would be another scan's
                 (folder / "kvtrack" / frames_xml.FILE_NAME).touch()
             times_s["kvtrack"].append(finish.time_s(path, folder / "kvtrack" / path.name, True, start_s + k * FRAME_S))
-            for name, took_s in time_rivals(path, path.name):
-                times_s[name].append(took_s)
+            for turn, (rival, jobs) in enumerate(others.items(), 1):
+                due_s = start_s + (k + turn / (len(others) + 1)) * FRAME_S
+                times_s[rival].append(finish.time_s(path, folder / rival / path.name, False, due_s))
+                times_s[f"{rival} reading"].append(jobs.recv())
+                brief(rival, k + 1)
             began_s = time.perf_counter()
             scan[k]
             times_s["kvtrack reading"].append(time.perf_counter() - began_s)

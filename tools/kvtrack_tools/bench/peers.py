@@ -34,6 +34,7 @@ def centres(frame: Frame, uv_mm: Floats) -> Centres:
 @cache
 def some_templates(count: int) -> NDArray[np.float32]:
     """What they show makes no difference to the time."""
+    _opencv()
     return np.random.default_rng(0).random((count, TEMPLATE, TEMPLATE), np.float32)
 
 
@@ -57,7 +58,9 @@ def _opencv() -> Any:
 def gaussian_refit() -> Callable[[], None]:
     random, angle = np.random.default_rng(0), np.linspace(0, 3, RAYS)
     directions = np.column_stack([np.sin(angle), 0.01 * random.normal(size=RAYS), np.cos(angle)])
-    return partial(_refit, random.normal(size=(RAYS, 3)) * (1, 4, 2), directions, np.zeros(3), np.eye(3))
+    refit = partial(_refit, random.normal(size=(RAYS, 3)) * (1, 4, 2), directions, np.zeros(3), np.eye(3))
+    refit()  # compiles it
+    return refit
 
 
 @kernel

@@ -13,7 +13,7 @@ from kvtrack_drivers.imagers.file_events import FileEvents
 from kvtrack_tools.bench import peers
 
 ANSWER = b"!"
-_LOOK_S = 0.001
+_LOOK_S, _END_WAIT_S = 0.001, 5.0
 
 
 class Job(NamedTuple):
@@ -65,13 +65,14 @@ def running(rival: Rival) -> Iterator["Connection[Job, float | None]"]:
     try:
         yield ours
     finally:
-        child.terminate()
-        child.join()
         ours.close()
+        child.join(_END_WAIT_S)
+        child.kill()
 
 
 def _serve(rival: Rival, jobs: "Connection[float | None, Job]") -> None:
-    with contextlib.closing(FileEvents()) as events, socket.socket(type=socket.SOCK_DGRAM) as sender:
+    events, sender = FileEvents(), socket.socket(type=socket.SOCK_DGRAM)
+    with contextlib.closing(events), sender, contextlib.suppress(EOFError):
         while True:
             job = jobs.recv()
             work, folder = rival(job), str(job.path.parent)
