@@ -168,13 +168,12 @@ class _WholeLibrary(_PartLibrary):
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
     """The compiler makes millions of objects and keeps most, so looking for garbage among them is time lost."""
-    collecting = gc.isenabled()
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # not `disable`, which tells the service to collect after each send
     try:
         yield
     finally:
-        if collecting:
-            if not gc.get_freeze_count():  # moves them all to the oldest generation, unexamined
-                gc.freeze()
-                gc.unfreeze()
-            gc.enable()
+        if gc.isenabled() and not gc.get_freeze_count():  # moves them all to the oldest generation, unexamined
+            gc.freeze()
+            gc.unfreeze()
+        gc.set_threshold(*thresholds)

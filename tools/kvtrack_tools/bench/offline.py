@@ -33,7 +33,7 @@ _TRACK = "track scan/frames --plan scan/plan.yaml"
 
 
 def commands(folder: Path) -> Iterator[Figure]:
-    record = _record(folder, FRACTION_S)
+    record = folder / _record(folder, FRACTION_S)
     _measure(folder / "warm-up", 0.4, record)
     usual, larger = _measure(folder / "usual", 1, record), _measure(folder / "larger", LARGER, record)
     for name, (usual_s, usual_mb) in usual.items():
