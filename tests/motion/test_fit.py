@@ -38,9 +38,9 @@ def test_a_case_gives_what_the_services_estimator_gives(cohort):
 
 
 def test_the_search_restores_a_term_that_the_motion_needs(cohort):
-    spoiled, cases = replace(FITTED, band_gain2=1e-5), cohort.horizontal[:3]
+    spoiled, cases = replace(FITTED, band_gain2=3e-4), cohort.horizontal[:3]
     fitted = search.search(spoiled, ["band_gain2"], cases)
-    assert fitted.band_gain2 > 20 * spoiled.band_gain2
+    assert fitted.band_gain2 > 8 * spoiled.band_gain2
     assert search.loss(fitted, cases) < search.loss(spoiled, cases) - 0.01
 
 

@@ -30,8 +30,8 @@ _EVIDENCE_PER_DEG = 0.5
 _ENDLESS_S = 1e6
 _SCALE_RANGE = (1e-3, 1e3)
 _LEAST_ACTIVITY, _ACTIVITY_S, _FIRST_SCALE_RATE = 0.3, 1.0, 0.2
-_SETTLED = 0.95
-"""A shift that is this probable has become the baseline, so that the next can be feared."""
+_SETTLED, _SPENT_MM2 = 0.95, 0.5
+"""A shift that is this probable, or would matter this little, becomes the baseline, so that the next can be feared."""
 
 
 class HorizontalBank(Bank):
@@ -149,9 +149,20 @@ def widen(state: Blend, offset_mm2: Vector) -> None:
 
 
 @kernel
+def pending_mm2(state: Blend) -> float:
+    """How much less sure of its offset the shifted mode is than the steady one, and how far from it."""
+    bank, total_mm2 = state.bank, 0.0
+    for axis in range(2):
+        for m in range(MEMBERS):
+            wider_mm2 = bank.covariance[axis, axis, MEMBERS + m] - bank.covariance[axis, axis, m]
+            total_mm2 += state.weight[m] * (wider_mm2 + (bank.means[axis, MEMBERS + m] - bank.means[axis, m]) ** 2)
+    return total_mm2
+
+
+@kernel
 def interact(state: Blend, shifting: float, shift_mm2: Vector) -> None:
     """Mixes the modes, given the probability of a shift in this step, and its covariance times that probability."""
-    bank, was, settling = state.bank, state.shifted, state.shifted > _SETTLED
+    bank, was, settling = state.bank, state.shifted, state.shifted > _SETTLED or pending_mm2(state) < _SPENT_MM2
     state.shifted = shifting + (1 - shifting) * was * (1 - settling)
     to_steady, to_shifted = was * settling / (1 - was + was * settling), shifting * (1 - was) / state.shifted
     for k in range(3):

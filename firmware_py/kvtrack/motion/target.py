@@ -228,7 +228,8 @@ def _sudden(miss_mm: float, variance_mm2: float, odds: float, clutter: float) ->
 @kernel
 def _hidden_shift(state: Target, step_s: float) -> float:
     """The chance of one in this step. The doubt that builds up while nothing at all is seen has a ceiling."""
-    p, shifted, creeping = state.parameters, state.blend.shifted, state.regressors.creeping
+    p, creeping = state.parameters, state.regressors.creeping
+    shifted = state.blend.shifted * min(blend.pending_mm2(state.blend) / p.shift_mm2, 1.0)
     ceiling = p.hidden_shift * (creeping + (1 - creeping) * p.hidden_breathing_share)
     in_time = max(ceiling - shifted, 0.0) * -math.expm1(-step_s / p.hidden_shift_s)
     return max(in_time, max(p.shift_at_pause - shifted, 0.0) * _unwatched(step_s), _NEVER)
