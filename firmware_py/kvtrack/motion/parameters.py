@@ -9,19 +9,19 @@ from kvtrack.kernel_state import KernelState
 class Horizontal(KernelState):
     """Fitted: how LR and AP move. Each variance is of the two together."""
 
-    drift_mm2_per_s: float = 0.0004
+    drift_mm2_per_s: float = 0.00022
     """How fast the offset walks."""
-    residual_mm2: float = 1.1
+    residual_mm2: float = 2.0
     """What SI does not explain, before its size has been learned."""
     residual_s: float = 0.51
     wander_mm2: float = 0.033
     """A slow swing about the offset."""
     wander_s: float = 12.0
-    drifting_factor: float = 69.0
+    drifting_factor: float = 38.0
     """Every second filter expects this much more drift and wander."""
     breathing_gain2: float = 0.17
     """The variance of the gain on SI while the target breathes."""
-    creep_gain2: float = 0.29
+    creep_gain2: float = 0.16
     """And while it only creeps."""
     creep_ap_gain: float = 1.0
     """That gain's mean: a filling rectum pushes the prostate forwards and upwards together."""
@@ -30,9 +30,9 @@ class Horizontal(KernelState):
     varying_gain2: float = 0.0066
     """And of a gain that changes from breath to breath."""
     varying_gain_s: float = 2.1
-    roundness: float = 0.08
+    roundness: float = 0.14
     """The variance that a filter expects in any direction, as a share of that along its own."""
-    slow_roundness: float = 0.2
+    slow_roundness: float = 0.36
     """The same for drift and creep."""
     lr_share: float = 0.45
     """The usual variance of LR motion, as a share of AP's."""
@@ -44,7 +44,7 @@ class Horizontal(KernelState):
     """Of the evidence for each filter."""
     lasting_share: float = 0.12
     """Of that evidence, which never fades: a patient's direction of motion lasts."""
-    scale_rate: float = 0.053
+    scale_rate: float = 0.04
     """How far each independent view moves the residual's size."""
     scaled_share: float = 0.2
     """How far the slow terms follow that size."""
@@ -62,21 +62,21 @@ class Superior(KernelState):
     """The largest of its four sizes."""
     si_rough_share: float = 0.00047
     """The rough residual, such as the heartbeat, as a share of the smooth one."""
-    si_guided_mm2: float = 0.01
+    si_guided_mm2: float = 0.018
     """With a signal there is only a rough residual, and this is the least of its four sizes."""
     si_rough_s: float = 0.19
-    si_slow_mm2: float = 0.015
+    si_slow_mm2: float = 0.0083
     """The least of four sizes of slow residual."""
     si_slow_s: float = 260.0
-    si_independent_s: float = 3.8
+    si_independent_s: float = 6.8
     si_memory_s: float = 50.0
-    signal_band_mm2: float = 0.4
+    signal_band_mm2: float = 0.12
     """The variance of the gains on the standardised breathing signal less its running means."""
     signal_square_mm2: float = 0.12
     """And on its square, and its product with its speed."""
     signal_varying_mm2: float = 0.12
     """And of a gain that changes within a breath."""
-    signal_varying_s: float = 1.2
+    signal_varying_s: float = 3.9
 
 
 @dataclass(frozen=True)
@@ -85,36 +85,38 @@ class Shifts(KernelState):
 
     step_odds: float = 1e-05
     """Of a sudden step that shows, in any one frame of continuous imaging."""
-    mv_slide_odds: float = 0.1
+    mv_slide_odds: float = 0.03
     """Of a small one in an MV frame, where believing it costs little."""
-    lasting_step: float = 0.5
+    lasting_step: float = 0.28
     """The share of a sudden step's square that goes to the baseline."""
     moving_s: float = 1.2
     going_on_per_s: float = 4.0
     """For about `moving_s` after steps, the baseline walks on along them at this many of their squares a second."""
     shift_mm2: float = 16.0
     """The variance of a shift along the beam, where it is not seen."""
-    hidden_shift: float = 0.004
-    hidden_shift_s: float = 60.0
+    hidden_shift: float = 0.006
+    hidden_shift_s: float = 7.7
     """With nothing seen, the probability of one in a creeping target rises to the first over about the second."""
-    hidden_breathing_share: float = 0.2
+    hidden_breathing_share: float = 0.16
     """The same for a breathing target, as a share."""
-    shift_at_pause: float = 0.0045
+    shift_at_pause: float = 0.003
     """The probability of one while nobody was watching, and someone could have moved the couch."""
     across_step_mm: float = 5.3
     """A sudden step of this size across the beam has even odds of having come with one."""
     si_step_mm: float = 13.0
     """The same for a step along SI, which is more often an uneven breath."""
     bias_s: float = 10.0
-    shifts_per_bias: float = 0.035
+    shifts_per_bias: float = 0.025
     """Their rate a second when the innovations' mean over `bias_s` is as large as the usual swing."""
-    shift_evidence: float = 0.5
+    shifts_per_si_mm4: float = 1.5e-06
+    """The same for how far the baseline of SI has just moved, to the fourth power."""
+    shift_evidence: float = 0.28
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
     caution: float = 30.0
     """The covariance gives a shift this many times the odds that the estimate does."""
-    dissent: float = 16.0
+    dissent: float = 8.9
     """And this many times more where it would put the target elsewhere, which a 95% interval must soon hold in full."""
-    step_caution: float = 300.0
+    step_caution: float = 93.0
     """The factor on the odds of a sudden step, for the purpose of suspecting a shift."""
     variance_factor: float = 0.7
     """Calibrates the variance along the beam against measured errors."""

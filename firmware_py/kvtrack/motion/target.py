@@ -205,7 +205,9 @@ def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _
     with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
     suspected = sideways.believed * blend.with_odds(sideways.probability, parameters.step_caution)
     with_sideways = suspected * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
-    shifting = _hidden_shift(state, step_s) + parameters.shifts_per_bias * pull**2 * counted_s
+    si_pull = (state.regressors.means_mm[1] - state.regressors.means_mm[2]) ** 2
+    shifting = (parameters.shifts_per_bias * pull**2 + parameters.shifts_per_si_mm4 * si_pull**2) * counted_s
+    shifting += _hidden_shift(state, step_s)
     shifting = min(shifting + with_si + with_sideways + spacing.probability, 0.999)
     depth_mm2 = shifting * parameters.shift_mm2 + spacing.probability * spacing.size_mm**2
     # A move that has begun may go on after the view that showed it has gone.
