@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kvtrack.frame import Couch
+from kvtrack.frame import Beam, Couch
 from kvtrack.geometry import Vector, to_couch_axes, turn_deg
 
 JITTER_MM, JITTER_DEG = 0.25, 0.15
@@ -29,30 +29,31 @@ class CouchFollower:
     def __init__(self, planned_deg: Sequence[float]) -> None:
         self._planned_deg = planned_deg
         self._position_mm: Vector | None = None
-        self._read_deg = self._rotation_deg = _ZERO
+        self._rotation_deg = _ZERO
+        self._read: dict[Beam, Couch] = {}
         self.last_move = self._move(_ZERO, _ZERO, False)
 
-    @property
-    def position_in_frames(self) -> bool:
-        return self._position_mm is not None
+    def read(self, couch: Couch | None, source: Beam) -> CouchMove | None:
+        """The move that a frame's read-out shows, if any.
 
-    def read(self, couch: Couch | None) -> CouchMove | None:
-        """The move that a frame's read-out shows, if any."""
-        if couch is None:
+        Only what has changed since the same panel's last frame counts: the other's may be older, or may lack an axis.
+        """
+        if couch is None or couch == (before := self._read.get(source)):
             return None
-        shift_mm = turned_deg = _ZERO
+        if not math.isfinite(sum(couch.position_mm or (), sum(couch.rotation_deg))):
+            return None
+        if before is None:
+            before = couch._replace(rotation_deg=(0.0, 0.0, math.nan) if self._read else (math.nan,) * 3)
+        self._read[source], shift_mm = couch, _ZERO
         if couch.position_mm:
-            before_mm = self._position_mm = self._position_mm or couch.position_mm
-            if math.dist(before_mm, couch.position_mm) > JITTER_MM:
-                shift_mm, self._position_mm = _minus(couch.position_mm, before_mm), couch.position_mm
-                if not couch.in_room_axes:
-                    shift_mm = to_couch_axes(shift_mm, -couch.rotation_deg[2])
-        if couch.rotation_deg != self._read_deg:
-            x, y, z = map(turn_deg, self._read_deg, couch.rotation_deg)
-            if math.hypot(x, y, z) > JITTER_DEG:
-                # From the angle last known, which may have been typed ahead of this frame.
-                turned_deg, self._read_deg = _minus(couch.rotation_deg, self._rotation_deg), couch.rotation_deg
-        return None if shift_mm is turned_deg else self._move(shift_mm, turned_deg, False)
+            known_mm = self._position_mm = self._position_mm or couch.position_mm
+            if couch.position_mm != before.position_mm and math.dist(known_mm, couch.position_mm) > JITTER_MM:
+                shift_mm, self._position_mm = _minus(couch.position_mm, known_mm), couch.position_mm
+                shift_mm = shift_mm if couch.in_room_axes else to_couch_axes(shift_mm, -couch.rotation_deg[2])
+        angles = zip(self._rotation_deg, couch.rotation_deg, before.rotation_deg, strict=True)
+        x, y, z = (turn_deg(known, now) * (now != then) for known, now, then in angles)
+        turned_deg = (x, y, z) if math.hypot(x, y, z) > JITTER_DEG else _ZERO
+        return self._move(shift_mm, turned_deg, False) if any(shift_mm + turned_deg) else None
 
     def typed(self, shift_mm: Vector, turned_deg: Vector) -> CouchMove:
         return self._move(shift_mm, turned_deg, True)

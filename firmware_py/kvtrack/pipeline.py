@@ -57,7 +57,7 @@ class Pipeline:
         self._check(measurement)
         time_s, faults = self._clock.stamp(measurement, arrived_s)
         if not faults and isinstance(measurement, Frame | Sightings):
-            self._move_couch(self._couch.read(measurement.exposure.couch))
+            self._move_couch(self._couch.read(measurement.exposure.couch, measurement.exposure.source))
         if isinstance(measurement, Frame):
             measurement = self._find(measurement, time_s, faults)
         belief = self._believe(measurement, time_s, faults)
@@ -134,9 +134,11 @@ class Pipeline:
                 self._estimator.exclude(marker)
                 if self._finder:
                     self._finder.exclude(marker)
+                self.result = self._supervisor.await_frame(self.result.belief)
             case Relocked(pixels):
                 self.finder.relock(pixels)
                 self._adviser.forget()
+                self.result = self._supervisor.await_frame(self.result.belief)
             case Restarted():
                 self._supervisor.gate.require_resume()
             case Resumed():
@@ -187,10 +189,6 @@ class Pipeline:
 
     def advice(self) -> Advice:
         return self._adviser.advise(self.result, self._supervisor.gate)
-
-    @property
-    def couch_in_frames(self) -> bool:
-        return self._couch.position_in_frames
 
     @property
     def awaiting_resume(self) -> bool:

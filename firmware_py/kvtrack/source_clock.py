@@ -36,6 +36,8 @@ class SourceClock:
         self._previous_arrived_s: float | None = None
         self._least_delay_s = 0.0
         self._stepped_back = False
+        self._set_back = 0
+        """Frames since the clock went back, other than to its start."""
 
     def _check(self, exposure: Exposure, arrived_s: float | None) -> Fault:
         """What is wrong with a frame's time or angle. `arrived_s` is on the host's clock; None offline."""
@@ -49,6 +51,8 @@ class SourceClock:
             return Fault.TIME_BACKWARDS
         if arrived_s is not None and self._lag_s(exposure, arrived_s) > self._settings.max_lag_ms / 1000:
             return Fault.FRAMES_LAGGING
+        if arrived_s is None and self._set_back and step_s < PAUSE_S and not self._recovered(exposure):
+            return Fault.FRAMES_LAGGING
         # Against both, since one of a run of wild angles may fall near the last good one by chance.
         unbroken = step_s < PAUSE_S and exposure.acquisition == previous.acquisition
         if unbroken and not (
@@ -56,6 +60,10 @@ class SourceClock:
         ):
             return Fault.GANTRY_SPEED
         return NO_FAULT
+
+    def _recovered(self, exposure: Exposure) -> bool:
+        """Offline: whether a stamp that went back was a single wrong one. Live, the arrivals tell."""
+        return self._set_back == 1 and exposure.time_s > self.good_s - self._settings.max_lag_ms / 1000
 
     def _can_turn(self, before: Exposure, after: Exposure) -> bool:
         reach_deg = self._settings.max_gantry_deg_per_s * abs(after.time_s - before.time_s) + ANGLE_SLACK_DEG
@@ -67,12 +75,13 @@ class SourceClock:
         if faults is Fault.MISSING_ANGLE:
             return faults, False
         if faults:
+            self._set_back += bool(self._set_back) or PAUSE_S < exposure.time_s < self.good_s
             self._stepped_back |= self._previous is not None and exposure.time_s < self._previous.time_s
         else:
             if arrived_s is not None:
                 delay_s = arrived_s - exposure.time_s
                 self._least_delay_s = delay_s if afresh else delay_s - max(self._lag_s(exposure, arrived_s), 0.0)
-            self._stepped_back = False
+            self._stepped_back, self._set_back = False, 0
             self._good, self._good_arrived_s, self.good_s = exposure, arrived_s, exposure.time_s
         self._previous, self._previous_arrived_s = exposure, arrived_s
         return faults, afresh

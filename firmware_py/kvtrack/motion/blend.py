@@ -30,8 +30,8 @@ _EVIDENCE_PER_DEG = 0.5
 _ENDLESS_S = 1e6
 _SCALE_RANGE = (1e-3, 1e3)
 _LEAST_ACTIVITY, _ACTIVITY_S, _FIRST_SCALE_RATE = 0.3, 1.0, 0.2
-_SETTLED, _SPENT_MM2 = 0.95, 0.5
-"""A shift that is this probable, or would matter this little, becomes the baseline, so that the next can be feared."""
+_SETTLED = 0.95
+"""A shift that is this probable becomes the baseline, so that the next can be feared."""
 
 
 class HorizontalBank(Bank):
@@ -46,6 +46,7 @@ class Blend(KernelState):
     shifted: float
     """The probability of that mode."""
     caution: float
+    spent_mm2: float
     dissent_caution: float
     doubt: Annotated[Floats, LANES]
     dissent: Annotated[Floats, LANES]
@@ -92,7 +93,7 @@ def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
     state.log_prior[:], state.evidence[:] = math.log(DRIFTING_ODDS) * drifting[:MEMBERS], 0.0
     state.scale[:], state.least_scale = 1.0, _SCALE_RANGE[0]
     state.surprise, state.shifted, state.views, state.caution = 1.0, 0.0, 0.0, p.caution
-    state.dissent_caution = p.caution * p.dissent
+    state.dissent_caution, state.spent_mm2 = p.caution * p.dissent, p.spent_mm2
     weigh(state)
 
 
@@ -162,7 +163,7 @@ def pending_mm2(state: Blend) -> float:
 @kernel
 def interact(state: Blend, shifting: float, shift_mm2: Vector) -> None:
     """Mixes the modes, given the probability of a shift in this step, and its covariance times that probability."""
-    bank, was, settling = state.bank, state.shifted, state.shifted > _SETTLED or pending_mm2(state) < _SPENT_MM2
+    bank, was, settling = state.bank, state.shifted, state.shifted > _SETTLED or pending_mm2(state) < state.spent_mm2
     state.shifted = shifting + (1 - shifting) * was * (1 - settling)
     to_steady, to_shifted = was * settling / (1 - was + was * settling), shifting * (1 - was) / state.shifted
     for k in range(3):

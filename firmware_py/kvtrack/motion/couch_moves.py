@@ -32,6 +32,7 @@ def carry(state: Track, move: CouchMove) -> Floats:
 
     motion.blend.bank.means[:2] += shift_mm[::2, None]
     motion.si.bank.means[si_filter.OFFSET] += shift_mm[1]
+    motion.path.position_mm[:] += shift_mm
     motion.regressors.si_mm += shift_mm[1]
     motion.regressors.means_mm[:] += shift_mm[1]
     si_filter.weigh(motion.si, motion.si.guided)

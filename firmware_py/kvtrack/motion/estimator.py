@@ -9,7 +9,7 @@ import numpy as np
 from kvtrack.belief import RESOLVED_MM, SIGMAS_95, Belief, Expected
 from kvtrack.couch_follower import CouchMove
 from kvtrack.frame import Breathing, Exposure, Sightings, Tick
-from kvtrack.geometry import Floats, Vector, View, rotation_matrix
+from kvtrack.geometry import Floats, View, rotation_matrix
 from kvtrack.kernel_state import many
 from kvtrack.leverage import has_leverage
 from kvtrack.motion import couch_moves, step, target
@@ -27,6 +27,8 @@ from kvtrack.safety.faults import NO_FAULT, Fault
 
 VIEWS_DISAGREE_S = 1.0
 """The fault stands this long after an MV frame. A hold stops those, so it must clear without them."""
+LARGEST_SIGNAL = 1e15
+"""Anything else, NaN included, is no sample."""
 LONG_AFTER_S = 5.0
 """By then a forecast no longer leans on the phase of the last breath."""
 MOST_RELEARNINGS = 3
@@ -88,7 +90,7 @@ class MotionEstimator:
         self._left_out: tuple[int, ...] = ()
         self._resolved = self._verified = self._refuted = self._refit_due = False
         self._confirmed, self._relearnings = True, 0
-        self._imaged_s = self._views_disagree_s = -math.inf
+        self._imaged_s = self._breathed_s = self._views_disagree_s = -math.inf
 
     def predict(self, time_s: float) -> Expected:
         self.refit()
@@ -101,16 +103,21 @@ class MotionEstimator:
             belief = self._see(measurement, time_s)
         else:
             if isinstance(measurement, Breathing):
-                step.breathe(self._track, time_s, measurement.value)
+                self._breathe(time_s, measurement.value)
             belief = self._forecast(time_s)
         if faults := self._standing_faults(time_s):
             return replace(belief, faults=belief.faults | faults)
         return belief
 
+    def _breathe(self, time_s: float, value: float) -> None:
+        if abs(value) < LARGEST_SIGNAL and time_s > self._breathed_s:
+            self._breathed_s = time_s
+            step.breathe(self._track, time_s, float(value))
+
     def _see(self, sightings: Sightings, time_s: float) -> Belief:
         exposure, portal = sightings.exposure, sightings.exposure.source == "mv"
         if sightings.breathing is not None:
-            step.breathe(self._track, time_s, sightings.breathing)
+            self._breathe(time_s, sightings.breathing)
         if sightings.afresh:
             self._start_layout()
         if sightings.faults:
@@ -121,7 +128,7 @@ class MotionEstimator:
         outcome = step.locate(
             self._track, int(portal), time_s, exposure.view[:], sightings.uv_mm, sightings.scores, sigma_mm
         )
-        if portal and self._state.views_misfit > step.VIEWS_LIMIT:
+        if portal and self._state.views_disagree:
             self._views_disagree_s = time_s
         if outcome == step.UNUSED:
             return self._forecast(time_s)
@@ -134,7 +141,7 @@ class MotionEstimator:
             self._confirmed = sightings.confirmed
             self._follow_method(exposure._replace(time_s=time_s) if self._method else exposure)
         self._judge_trust()
-        belief = self._conclude(time_s)
+        belief = self._conclude(time_s, at_kv_frame=not portal)
         if not portal:
             belief.coast95_mm = self._sparse.see(time_s)
         return belief
@@ -167,14 +174,16 @@ class MotionEstimator:
         step.forecast(self._track, time_s)
         return self._conclude(time_s)
 
-    def _conclude(self, time_s: float) -> Belief:
+    def _conclude(self, time_s: float, at_kv_frame: bool = False) -> Belief:
         position_mm, error95_mm, sigmas, rotation_deg, baseline_mm2, swing_mm2 = step.summarise(
             self._track, self._aside_mm
         )
+        # Only a kV frame is expected to show every marker, so its rotation stands until the next.
+        measured_deg = None if math.isnan(rotation_deg[0]) else rotation_deg
         self._belief = Belief(
             position_mm,
             error95_mm,
-            self._rotation(rotation_deg, time_s),
+            measured_deg if at_kv_frame else self._belief.rotation_deg,
             self._predictor.predict(time_s, position_mm) if self._predictor else None,
             (SIGMAS_95 * sigmas[0], SIGMAS_95 * sigmas[1], SIGMAS_95 * sigmas[2]),
             self._couch_deg,
@@ -187,12 +196,6 @@ class MotionEstimator:
             swing_mm2,
         )
         return self._belief
-
-    def _rotation(self, rotation_deg: Vector, time_s: float) -> Vector | None:
-        """Only a kV frame is expected to show every marker, so its rotation stands until the next."""
-        if time_s != self._imaged_s or self._layout.beam == step.MV:
-            return self._belief.rotation_deg
-        return None if math.isnan(rotation_deg[0]) else rotation_deg
 
     def _refuse(self, outcome: int, exposure: Exposure) -> Belief:
         if outcome == step.LOST_EARLY:

@@ -89,29 +89,33 @@ class Shifts(KernelState):
     """Of a small one in an MV frame, where believing it costs little."""
     lasting_step: float = 0.28
     """The share of a sudden step's square that goes to the baseline."""
+    lasting_si_step: float = 0.15
+    """The same along SI."""
     moving_s: float = 1.2
     going_on_per_s: float = 4.0
     """For about `moving_s` after steps, the baseline walks on along them at this many of their squares a second."""
     shift_mm2: float = 16.0
     """The variance of a shift along the beam, where it is not seen."""
-    hidden_shift: float = 0.006
-    hidden_shift_s: float = 7.7
-    """With nothing seen, the probability of one in a creeping target rises to the first over about the second."""
-    hidden_breathing_share: float = 0.16
-    """The same for a breathing target, as a share."""
+    parked_mm2: float = 4.0
+    parked_s: float = 2.0
+    """With the gantry parked, the fear of one raises a creeping target's variance to the first over about the second."""
+    parked_breathing_share: float = 0.01
+    """A breathing target's rises at this share of that rate."""
     shift_at_pause: float = 0.003
     """The probability of one while nobody was watching, and someone could have moved the couch."""
     across_step_mm: float = 5.3
     """A sudden step of this size across the beam has even odds of having come with one."""
+    paused_step_mm: float = 4.0
+    """After a pause, in which the target may simply have drifted, it takes this much more."""
     si_step_mm: float = 13.0
     """The same for a step along SI, which is more often an uneven breath."""
     bias_s: float = 10.0
     shifts_per_bias: float = 0.025
     """Their rate a second when the innovations' mean over `bias_s` is as large as the usual swing."""
-    shifts_per_si_mm4: float = 1.5e-06
-    """The same for how far the baseline of SI has just moved, to the fourth power."""
     shift_evidence: float = 0.28
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
+    spent_mm2: float = 0.5
+    """So does a shift that matters less than this."""
     caution: float = 30.0
     """The covariance gives a shift this many times the odds that the estimate does."""
     dissent: float = 8.9

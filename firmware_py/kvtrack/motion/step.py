@@ -42,6 +42,8 @@ class Track(KernelState):
     """Of the last kV frame that was believed."""
     last_beam: int
     views_misfit: float
+    views_disagree: bool
+    """The newest frame was held against the other view, and they do."""
     ray: Annotated[Floats, len(Ray._fields) - 2]
     """The newest, without its time and view."""
     si_miss_mm: float
@@ -93,7 +95,7 @@ def locate(
     state, seen_from = track[0], View(view[0], view[1], view[2])
     layout, covariance = state.layout, state.target.covariance_mm2
     forecast(track, time_s)
-    layout.beam = beam
+    layout.beam, state.views_disagree = beam, False
     seen, score = scores.weigh(layout, uv_mm, match_scores)
     too_few = seen < _fewest_markers(state)
     if too_few and (beam == MV or seen < 2 or layout.verified):
@@ -192,7 +194,8 @@ def _views_agree(state: Track, beam: int) -> bool:
         return True
     misfit = state.si_miss_mm**2 / (state.si_miss_mm2 + VIEWS_AGREE_MM**2)
     state.views_misfit += VIEWS_RATE * (1 if misfit > 1 else 3) * (min(misfit, MOST_VIEWS_MISFIT) - state.views_misfit)
-    return misfit < MOST_VIEWS_MISFIT and state.views_misfit < VIEWS_LIMIT
+    state.views_disagree = state.views_misfit > VIEWS_LIMIT
+    return misfit < MOST_VIEWS_MISFIT and not state.views_disagree
 
 
 @kernel

@@ -7,9 +7,11 @@ from kvtrack.clock import CONTINUOUS_S
 from kvtrack.geometry import Floats, Vector, between_lines_deg, to_room_axes
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import KernelState
-from kvtrack.motion import blend, breathing, filter_bank, regressors, si_filter
+from kvtrack.motion import blend, breathing, filter_bank, history, regressors, si_filter
 from kvtrack.motion.blend import Blend, Direction
 from kvtrack.motion.breathing import Signal
+from kvtrack.motion.history import History
+from kvtrack.motion.matrices import dot, minus
 from kvtrack.motion.parameters import MotionParameters
 from kvtrack.motion.ray import Ray
 from kvtrack.motion.regressors import (
@@ -27,7 +29,7 @@ from kvtrack.motion.si_filter import SiFilter
 LEAST_STEP_S = 1e-3
 PAUSE_S = 15.0
 """Long enough for someone to move the couch."""
-JUMP_ODDS = 0.1
+JUMP_ODDS, PARKED_DEG_PER_S = 0.1, 0.7
 SLIDE_MM = 1.2
 """How far a target that is sliding goes between two frames."""
 WRONG_WITHIN_MM = 16.0
@@ -56,10 +58,13 @@ class Target(KernelState):
 
     frames: int
     frame_s: float
-    """The last frame's time, and its angle, the breathing signal then and the speed of SI."""
+    """The last frame's time, and then its angle and the breathing signal at that time."""
     angle_deg: float
     signal_then: Annotated[Floats, 3]
-    si_mm_per_s: float
+    parked: float
+    """1 while the view stands still, and near 0 while it turns enough to show a shift as it happens."""
+    path: History
+    """Where each frame put the target."""
 
     bias_mm: Annotated[Floats, 2]
     """The running mean of the horizontal innovations, which is near zero unless the baseline is creeping."""
@@ -97,6 +102,8 @@ def forecast(state: Target, time_s: float) -> None:
     parameters, (xx, xz, zz) = state.parameters, horizontal_mm2
     unseen_mm2 = blend.with_odds(_hidden_shift(state, step_s), parameters.caution) * parameters.shift_mm2 / 2
     _publish(state, horizontal_mm, (xx + unseen_mm2, xz, zz + unseen_mm2), si_mm, si_mm2)
+    if state.frames and time_s < state.frame_s:
+        state.position_mm[0], state.position_mm[1], state.position_mm[2] = history.position_at(state.path, time_s)
 
 
 @kernel
@@ -111,10 +118,10 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     across = to_room_axes(1.0, 0.0, ray.seen_from)
     along = -across[1], across[0]
     sight = across[0] - ray.across_slope * along[0], across[1] - ray.across_slope * along[1]
-    # A frame that another has overtaken is carried forward at the target's speed, with that much more doubt.
-    overtaken_mm = state.si_mm_per_s * late_s
-    across_mm = ray.across_mm + overtaken_mm * _dot(gain_on_si(state), across) - ray.across_slope * ray.depth_mm
-    noise_mm2 = ray.variance_mm2 + overtaken_mm**2 / 4
+    # A frame that another has overtaken is carried forward along the target's path, with a little more doubt.
+    since_mm = minus(history.position_at(state.path, state.frame_s), history.position_at(state.path, ray.time_s))
+    across_mm = ray.across_mm + _dot((since_mm[0], since_mm[2]), across) - ray.across_slope * ray.depth_mm
+    noise_mm2, overtaken_mm = ray.variance_mm2 + dot(since_mm, since_mm) / 16, since_mm[1]
 
     odds = (
         JUMP_ODDS
@@ -130,13 +137,15 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
         odds += parameters.mv_slide_odds * math.exp(-((miss_mm - state.doubted_mm) ** 2) / slide_mm2 / 2)
     across_step = _sudden(miss_mm, miss_mm2, odds, clutter)
     state.doubted_mm = (1 - across_step.believed) * miss_mm if wrong else state.doubted_mm
+    turned_deg = abs(between_lines_deg(state.angle_deg, ray.seen_from.angle_deg))
+    state.parked += min(step_s, 1.0) * (math.exp(-turned_deg / step_s / PARKED_DEG_PER_S) - state.parked)
     spacing_step = _watch_spacing(state, ray, step_s, _dot(horizontal_mm, along), _along(horizontal_mm2, along))
     _allow_for_shifts(state, step_s, (si_step, across_step, spacing_step), sight)
     _watch_baseline(state, step_s, across_step, sight)
 
     blend.write_row(bank.row, state.regressors.values, sight)
     filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2, blend.TAIL_DEGREES, clutter)
-    blend.credit(state.blend, parameters, step_s, abs(between_lines_deg(state.angle_deg, ray.seen_from.angle_deg)))
+    blend.credit(state.blend, parameters, step_s, turned_deg)
     blend.weigh(state.blend)
     state.frames, state.frame_s, state.angle_deg = state.frames + 1, ray.time_s + late_s, ray.seen_from.angle_deg
 
@@ -150,6 +159,10 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     si_mm += (not wrong) * (ray.si_mm + overtaken_mm - si_mm) + ray.si_slope * (_dot((x, z), along) - ray.depth_mm)
     horizontal_mm = x + left_mm * across[0], z + left_mm * across[1]
     _publish(state, horizontal_mm, _turned(across_mm2, depth_mm2, across), si_mm, noise_mm2)
+    if not late_s:
+        history.append(state.path, ray.time_s, (horizontal_mm[0], si_mm, horizontal_mm[1]))
+    for axis in range(3):
+        state.position_mm[axis] -= since_mm[axis]
 
 
 @kernel
@@ -162,15 +175,12 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
         expected_mm, expected_mm2 = _forecast_si(state, time_s, step_s)
     miss_mm, miss_mm2 = si_mm - expected_mm, expected_mm2 + noise_mm2
     step = _sudden(miss_mm, miss_mm2, odds, 0.0)
-    shift_mm2 = parameters.lasting_step * step.probability * miss_mm**2 + _slip_mm2(state)
+    shift_mm2 = parameters.lasting_si_step * step.probability * miss_mm**2 + _slip_mm2(state)
     quick_mm, slow_mm, _ = _bends_mm(state, time_s, step_s)
     bends_mm = quick_mm + step.probability * miss_mm, slow_mm, 0.0  # a sudden step is no speed
     si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2)
     si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
 
-    if state.frames:
-        pace = (si_mm - state.regressors.si_mm) / step_s
-        state.si_mm_per_s += min(step_s / LONGEST_STEP_S, 1.0) * (pace - state.si_mm_per_s)
     regressors.look_ahead(state.regressors, si_mm, step_s, bends_mm)
     regressors.accept(state.regressors, si_mm, step_s)
     state.signal.slip = 0.0
@@ -203,10 +213,10 @@ def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _
     parameters, (si, sideways, spacing), counted_s = state.parameters, steps, min(step_s, LONGEST_STEP_S)
     pull = (state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2) / (state.swing_mm2 + parameters.white_mm2)
     with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
+    even_odds_mm = parameters.across_step_mm + parameters.paused_step_mm * _unwatched(step_s)
     suspected = sideways.believed * blend.with_odds(sideways.probability, parameters.step_caution)
-    with_sideways = suspected * sideways.size_mm**4 / (sideways.size_mm**4 + parameters.across_step_mm**4)
-    si_pull = (state.regressors.means_mm[1] - state.regressors.means_mm[2]) ** 2
-    shifting = (parameters.shifts_per_bias * pull**2 + parameters.shifts_per_si_mm4 * si_pull**2) * counted_s
+    with_sideways = suspected * sideways.size_mm**4 / (sideways.size_mm**4 + even_odds_mm**4)
+    shifting = (parameters.shifts_per_bias * pull**2) * counted_s
     shifting += _hidden_shift(state, step_s)
     shifting = min(shifting + with_si + with_sideways + spacing.probability, 0.999)
     depth_mm2 = shifting * parameters.shift_mm2 + spacing.probability * spacing.size_mm**2
@@ -232,8 +242,10 @@ def _hidden_shift(state: Target, step_s: float) -> float:
     """The chance of one in this step. The doubt that builds up while nothing at all is seen has a ceiling."""
     p, creeping = state.parameters, state.regressors.creeping
     shifted = state.blend.shifted * min(blend.pending_mm2(state.blend) / p.shift_mm2, 1.0)
-    ceiling = p.hidden_shift * (creeping + (1 - creeping) * p.hidden_breathing_share)
-    in_time = max(ceiling - shifted, 0.0) * -math.expm1(-step_s / p.hidden_shift_s)
+    rate_per_s = state.parked * (creeping + (1 - creeping) * p.parked_breathing_share) / p.parked_s
+    in_time = (
+        max(p.parked_mm2 - state.baseline_mm2, 0.0) / (p.caution * p.shift_mm2) * -math.expm1(-rate_per_s * step_s)
+    )
     return max(in_time, max(p.shift_at_pause - shifted, 0.0) * _unwatched(step_s), _NEVER)
 
 
@@ -271,7 +283,8 @@ def _slip_mm2(state: Target) -> float:
 def _forecast_si(state: Target, time_s: float, step_s: float) -> tuple[float, float]:
     guided = breathing.is_live(state.signal, time_s)
     si_mm, si_mm2 = si_filter.forecast(state.si, step_s, guided, _signal(state, time_s))
-    return si_mm, si_mm2 + _slip_mm2(state)
+    overdue_mm = guided * 2 * si_filter.gain_mm(state.si) * min(breathing.overdue_s(state.signal), step_s, 1.0)
+    return si_mm, si_mm2 + _slip_mm2(state) + overdue_mm**2
 
 
 @kernel

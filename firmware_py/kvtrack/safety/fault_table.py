@@ -189,7 +189,7 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
         _LOSE,
         0.5,
         "The breathing signal has stopped or is stuck.",
-        "Check the sensor and its feed, or switch to continuous kV.",
+        "Check the sensor, stop its feed for two seconds and start it again. Or switch to continuous kV.",
     ),
     Fault.BREATHING_MISMATCH: FaultRule(
         _LOSE,

@@ -15,6 +15,7 @@ LONGEST_PENALTY_S = 2.0
 WANTED_SPARE_MM, LEAST_WANTED_AGE_S, WANTED_SHARE = 0.3, 0.75, 0.9
 """An image is wanted when the intervals have nearly used up the margin, or the plan's interval has nearly passed."""
 _COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
+_OUT_OF_PLACE = Hold.OUTSIDE_GATE, Hold.ROTATION, Hold.UNCERTAIN
 MOST_SLANT_MM, USUAL_SAD_MM = 1.0, 1000.0
 
 
@@ -59,6 +60,9 @@ class Supervisor:
         self._frame_faults = NO_FAULT
         """Why the newest kV frame could not be used. That stands until the next."""
         self._time_s = -math.inf
+        self._awaiting_frame = False
+        self._newest_hold = Hold.NONE
+        """The gate's verdict on the newest measurement."""
 
     def frame(self, time_s: float, belief: Belief, faults: Fault, pace: Fault = NO_FAULT) -> Result:
         """The verdict on a kV frame. `faults` is everything that is wrong now, and `pace` the gap that came before."""
@@ -66,7 +70,7 @@ class Supervisor:
             self.interrupt(belief, pace)
         elif pace:
             faults |= pace
-        self._frame_faults = faults and faults & FRAME_FAULTS
+        self._frame_faults, self._awaiting_frame = faults and faults & FRAME_FAULTS, False
         return self._verdict(time_s, belief, faults, True)
 
     def between(self, time_s: float, belief: Belief, faults: Fault, since_kv_s: float) -> Result:
@@ -86,15 +90,26 @@ class Supervisor:
         self._losing.trip(faults)
         return self._held(belief)
 
+    def await_frame(self, belief: Belief) -> Result:
+        """The operator has rejected some of what was seen, so nothing is vouched for until the next kV frame."""
+        self._awaiting_frame = True
+        return self._held(belief)
+
     def _verdict(self, time_s: float, belief: Belief, faults: Fault, clears: bool) -> Result:
+        overtaken = time_s < self._time_s
         self._time_s = time_s = max(time_s, self._time_s)
         self._losing.follow(faults and faults & LOSING_FAULTS, time_s, clears)
         self._holding.follow(faults and faults & ~LOSING_FAULTS, time_s, clears)
         if faults and faults & NEED_A_LOOK:  # even if resumed beforehand
             self.gate.require_resume()
-        if self._losing.active or not belief.learned:
+        if self._losing.active or self._awaiting_frame or not belief.learned:
             return self._held(belief)
         hold = self.gate.judge(belief, time_s)  # even if held anyway, so that no excursion goes unnoticed
+        if not overtaken:
+            self._newest_hold = hold
+        elif hold is Hold.NONE and self._newest_hold in _OUT_OF_PLACE:  # old news cannot restore a permit
+            hold = self._newest_hold
+            self.gate.withdraw()
         if self._holding.active or not _vouches_for(belief):
             return self._held(belief)
         return Result(None, State.TRACKING, NO_FAULT, hold, belief, self.gate.in_grace, image_age_s=belief.image_age_s)
@@ -104,7 +119,7 @@ class Supervisor:
         if self._losing.active or belief.position_mm is None:
             state = state_when_lost(belief)
         else:
-            state = State.TRACKING if _vouches_for(belief) else State.LEARNING
+            state = State.TRACKING if _vouches_for(belief) and not self._awaiting_frame else State.LEARNING
         faults = self._losing.active | self._holding.active
         hold = Hold.FAULT if faults else Hold.NOT_TRACKING
         return Result(None, state, faults, hold, belief, image_age_s=belief.image_age_s)
