@@ -42,7 +42,7 @@ def test_each_lane_of_the_bank_is_a_textbook_kalman_filter(lane):
         assert forecast == pytest.approx((row @ mean, row @ covariance @ row))
 
         filter_bank.advance(bank)
-        filter_bank.observe(bank, measured, 0.03, 20.0, 0.0)
+        filter_bank.observe(bank, measured, 0.03, 20.0)
         gain = covariance @ row / (row @ covariance @ row + 0.03)
         mean, covariance = mean + gain * (measured - row @ mean), covariance - np.outer(gain, row @ covariance)
     assert bank.means[:, lane] == pytest.approx(mean, abs=1e-7)

@@ -4,7 +4,7 @@ import numpy as np
 
 from kvtrack.couch_follower import CouchMove
 from kvtrack.geometry import Floats, rotation_matrix
-from kvtrack.motion import blend, si_filter, target
+from kvtrack.motion import blend, regressors, si_filter, target
 from kvtrack.motion.layout.state import SETUP
 from kvtrack.motion.parameters import MotionParameters
 from kvtrack.motion.regressors import BREATHING, CREEP, OFFSET, RESIDUAL
@@ -13,6 +13,8 @@ from kvtrack.motion.target import Target
 
 LEAST_SEEN = 0.3
 """Once less than this share of a breath lies along the room's Y axis, the rest cannot be regressed on it."""
+UNSEEN_FACTOR = 6.0
+"""On the variance of breathing that can no longer be followed: the filters shrink what they do not see."""
 
 
 def carry(state: Track, move: CouchMove) -> Floats:
@@ -33,8 +35,7 @@ def carry(state: Track, move: CouchMove) -> Floats:
     motion.blend.bank.means[:2] += shift_mm[::2, None]
     motion.si.bank.means[si_filter.OFFSET] += shift_mm[1]
     motion.path.position_mm[:] += shift_mm
-    motion.regressors.si_mm += shift_mm[1]
-    motion.regressors.means_mm[:] += shift_mm[1]
+    regressors.shift(motion.regressors, shift_mm[1])
     si_filter.weigh(motion.si, motion.si.guided)
     blend.weigh(motion.blend)
     return shift_mm
@@ -53,7 +54,7 @@ def turn_habit(motion: Target, turn_deg: float, parameters: MotionParameters, ap
     gain_lr, gain_ap = target.gain_on_si(motion)
     path, signals, bank = turn @ (gain_lr, 1.0, gain_ap), motion.regressors, motion.blend.bank
     gain = path[::2] * path[1] / (path[1] ** 2 + (LEAST_SEEN * np.sin(np.radians(turn_deg))) ** 2)
-    unexplained_mm2 = signals.variance_mm2 * np.outer(*[path[::2] - gain * path[1]] * 2)
+    unexplained_mm2 = UNSEEN_FACTOR * signals.variance_mm2 * np.outer(*[path[::2] - gain * path[1]] * 2)
     known_mm2 = (turn @ motion.covariance_mm2 @ turn.T)[lr_ap] + motion.baseline_mm2 * np.eye(2) + unexplained_mm2
     position_mm = motion.position_mm.copy()
 

@@ -36,7 +36,7 @@ class Bank(KernelState):
     """P h"""
     innovation: Annotated[Floats, LANES]
     variance: Annotated[Floats, LANES]
-    downdate: Annotated[Floats, LANES]
+    gain: Annotated[Floats, LANES]
     log_likelihood: Annotated[Floats, LANES]
     misfit: Annotated[Floats, LANES]
     """The innovation's square over its variance, with the tails cut down; 1 on average if the filter is right."""
@@ -97,30 +97,20 @@ def advance(bank: Bank) -> None:
 
 
 @kernel
-def observe(bank: Bank, measured: float, noise: float, tail_degrees: float, clutter: float) -> None:
-    """The Kalman update for a measurement of h x, and each filter's Student likelihood.
-
-    `clutter` is the density of wrong measurements. Each filter learns as far as it believes that this is none.
-    """
+def observe(bank: Bank, measured: float, noise: float, tail_degrees: float) -> None:
+    """The Kalman update for a measurement of h x, and each filter's Student likelihood."""
     _project(bank, measured, noise)
     for lane in range(LANES):
-        variance, innovation = bank.variance[lane], bank.innovation[lane]
-        squared = innovation * innovation / variance
-        bank.log_likelihood[lane] = log_student(squared, variance, tail_degrees)
-        believed = 1.0
-        if clutter:
-            likelihood = math.exp(bank.log_likelihood[lane])
-            believed, bank.log_likelihood[lane] = likelihood / (likelihood + clutter), math.log(likelihood + clutter)
-        bank.misfit[lane] = 1 + believed * ((tail_degrees + 1) * squared / (tail_degrees + squared) - 1)
-        bank.innovation[lane] = believed * innovation / variance
-        bank.downdate[lane] = believed * (1 - (1 - believed) * squared) / variance
+        squared = bank.innovation[lane] ** 2 / bank.variance[lane]
+        bank.log_likelihood[lane] = log_student(squared, bank.variance[lane], tail_degrees)
+        bank.misfit[lane] = (tail_degrees + 1) * squared / (tail_degrees + squared)
     for i in range(len(bank.kept)):
         for lane in range(LANES):
-            bank.means[i, lane] += bank.spread[i, lane] * bank.innovation[lane]
-            bank.variance[lane] = bank.spread[i, lane] * bank.downdate[lane]
+            bank.gain[lane] = bank.spread[i, lane] / bank.variance[lane]
+            bank.means[i, lane] += bank.gain[lane] * bank.innovation[lane]
         for j in range(i + 1):
             for lane in range(LANES):
-                bank.covariance[i, j, lane] -= bank.variance[lane] * bank.spread[j, lane]
+                bank.covariance[i, j, lane] -= bank.gain[lane] * bank.spread[j, lane]
 
 
 @kernel

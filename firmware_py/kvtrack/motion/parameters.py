@@ -17,7 +17,7 @@ class Horizontal(KernelState):
     wander_mm2: float = 0.033
     """A slow swing about the offset."""
     wander_s: float = 12.0
-    drifting_factor: float = 38.0
+    drifting_factor: float = 27.0
     """Every second filter expects this much more drift and wander."""
     breathing_gain2: float = 0.17
     """The variance of the gain on SI while the target breathes."""
@@ -87,42 +87,44 @@ class Shifts(KernelState):
     """Of a sudden step that shows, in any one frame of continuous imaging."""
     mv_slide_odds: float = 0.03
     """Of a small one in an MV frame, where believing it costs little."""
-    lasting_step: float = 0.28
-    """The share of a sudden step's square that goes to the baseline."""
+    lasting_step: float = 0.4
+    """The share of a step's square that goes to the baseline, after a gap or in an MV frame."""
     lasting_si_step: float = 0.15
-    """The same along SI."""
+    """The same for any step along SI."""
     moving_s: float = 1.2
     going_on_per_s: float = 4.0
     """For about `moving_s` after steps, the baseline walks on along them at this many of their squares a second."""
-    shift_mm2: float = 16.0
+    shift_mm2: float = 11.0
     """The variance of a shift along the beam, where it is not seen."""
-    parked_mm2: float = 4.0
-    parked_s: float = 2.0
+    with_step_mm2: float = 8.0
+    """And this much more for one that came with a sideways step between two frames."""
+    parked_mm2: float = 2.7
+    parked_s: float = 0.7
     """With the gantry parked, the fear of one raises a creeping target's variance to the first over about the second."""
     parked_breathing_share: float = 0.01
     """A breathing target's rises at this share of that rate."""
-    shift_at_pause: float = 0.003
+    shift_at_pause: float = 0.00078
     """The probability of one while nobody was watching, and someone could have moved the couch."""
-    across_step_mm: float = 5.3
+    across_step_mm: float = 5.5
     """A sudden step of this size across the beam has even odds of having come with one."""
     paused_step_mm: float = 4.0
     """After a pause, in which the target may simply have drifted, it takes this much more."""
     si_step_mm: float = 13.0
     """The same for a step along SI, which is more often an uneven breath."""
     bias_s: float = 10.0
-    shifts_per_bias: float = 0.025
+    shifts_per_bias: float = 0.02
     """Their rate a second when the innovations' mean over `bias_s` is as large as the usual swing."""
-    shift_evidence: float = 0.28
+    shift_evidence: float = 0.3
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
     spent_mm2: float = 0.5
     """So does a shift that matters less than this."""
     caution: float = 30.0
     """The covariance gives a shift this many times the odds that the estimate does."""
-    dissent: float = 8.9
+    dissent: float = 9.0
     """And this many times more where it would put the target elsewhere, which a 95% interval must soon hold in full."""
-    step_caution: float = 93.0
+    step_caution: float = 300.0
     """The factor on the odds of a sudden step, for the purpose of suspecting a shift."""
-    variance_factor: float = 0.7
+    variance_factor: float = 0.76
     """Calibrates the variance along the beam against measured errors."""
 
 

@@ -62,6 +62,14 @@ def look_ahead(state: Regressors, si_mm: float, step_s: float, bends_mm: Vector)
 
 
 @kernel
+def shift(state: Regressors, by_mm: float) -> None:
+    """A move of the whole baseline, which LR and AP are not regressed on."""
+    state.si_mm += by_mm
+    for k in range(len(MEANS_S)):
+        state.means_mm[k] += by_mm
+
+
+@kernel
 def accept(state: Regressors, si_mm: float, step_s: float) -> None:
     """Takes in the frame that `look_ahead` was last given."""
     state.si_mm, state.breathing_mm, state.creep_mm = si_mm, state.values[BREATHING], state.values[CREEP]

@@ -98,7 +98,7 @@ def observe(
     filter_bank.advance(bank)
     for lane in range(LANES):
         bank.covariance[OFFSET, OFFSET, lane] += shift_mm2
-    filter_bank.observe(bank, si_mm, noise_mm2, TAIL_DEGREES, 0.0)
+    filter_bank.observe(bank, si_mm, noise_mm2, TAIL_DEGREES)
     counted_s = min(step_s, 3 * parameters.si_independent_s)
     kept, share = math.exp(-counted_s / parameters.si_memory_s), -math.expm1(-step_s / parameters.si_independent_s)
     for lane in range(LANES):

@@ -9,8 +9,10 @@ from kvtrack.motion import si_filter, step
 from kvtrack.plan import MAX_KV_INTERVAL_S
 from kvtrack.safety.faults import NO_FAULT, Fault
 
-ALLOWANCE_MM, MISFIT_KEPT, MISFIT_LIMIT = 0.7, 0.6, 12.0
+ALLOWANCE_MM, MISFIT_KEPT, MISFIT_LIMIT = 0.7, 0.6, 8.0
 """The signal no longer holds once a fading sum of SI's squared misses, over their variances, passes the limit."""
+SURE = 0.95
+"""A breathing target relies on the signal once the filters that follow it have had this share of the weight."""
 
 
 class SparseWatch:
@@ -19,7 +21,8 @@ class SparseWatch:
         self._si, self._covariance_mm2 = self._state.target.si, self._state.target.covariance_mm2
         self._guided_weights = self._si.bank.weight[si_filter.FREE :]
         self._frame_s, self._gap_s, self._interval_s = -math.inf, math.inf, 0.0
-        self._relies_on_signal, self._misfit = False, 0.0
+        self._relies_on_signal, self._misfit, self._guided_share = False, 0.0, 0.0
+        self._regressors = self._state.target.regressors
 
     def see(self, time_s: float) -> float:
         """Takes the kV frame just fitted. Returns how wide an interval grows by the next, without a signal."""
@@ -29,10 +32,11 @@ class SparseWatch:
         state, sparse = self._state, gap_s > CONTINUOUS_S
         guided = bool(self._si.guided)
         if guided:
-            self._relies_on_signal = self._guided_weights.sum() > 0.5
+            self._guided_share = float(self._guided_weights.sum())
+            self._relies_on_signal |= self._guided_share > SURE and self._regressors.creeping < 0.5
         misfit = state.si_miss_mm**2 / (state.si_miss_mm2 + ALLOWANCE_MM**2) if sparse and guided else 0.0
         self._misfit = MISFIT_KEPT * min(self._misfit, MISFIT_LIMIT) + misfit
-        if self._interval_s <= CONTINUOUS_S or guided:
+        if self._interval_s <= CONTINUOUS_S or (guided and self._guided_share > 0.5):
             return 0.0
         step.forecast(self._track, time_s + self._interval_s)
         return SIGMAS_95 * math.sqrt(self._covariance_mm2.diagonal().max())
@@ -42,4 +46,4 @@ class SparseWatch:
             return NO_FAULT
         if not step.has_signal(self._track, time_s):
             return Fault.BREATHING_LOST
-        return Fault.BREATHING_MISMATCH if self._misfit > MISFIT_LIMIT else NO_FAULT
+        return Fault.BREATHING_MISMATCH if self._misfit > MISFIT_LIMIT or self._guided_share < 1 - SURE else NO_FAULT

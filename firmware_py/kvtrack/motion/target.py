@@ -11,6 +11,7 @@ from kvtrack.motion import blend, breathing, filter_bank, history, regressors, s
 from kvtrack.motion.blend import Blend, Direction
 from kvtrack.motion.breathing import Signal
 from kvtrack.motion.history import History
+from kvtrack.motion.jumps import DEEPEST_BREATH_MM
 from kvtrack.motion.matrices import dot, minus
 from kvtrack.motion.parameters import MotionParameters
 from kvtrack.motion.ray import Ray
@@ -138,13 +139,14 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     across_step = _sudden(miss_mm, miss_mm2, odds, clutter)
     state.doubted_mm = (1 - across_step.believed) * miss_mm if wrong else state.doubted_mm
     turned_deg = abs(between_lines_deg(state.angle_deg, ray.seen_from.angle_deg))
-    state.parked += min(step_s, 1.0) * (math.exp(-turned_deg / step_s / PARKED_DEG_PER_S) - state.parked)
+    state.parked += min(step_s, 1.0) * (math.exp(-((turned_deg / step_s / PARKED_DEG_PER_S) ** 2)) - state.parked)
     spacing_step = _watch_spacing(state, ray, step_s, _dot(horizontal_mm, along), _along(horizontal_mm2, along))
-    _allow_for_shifts(state, step_s, (si_step, across_step, spacing_step), sight)
+    _allow_for_shifts(state, step_s, (si_step, across_step, spacing_step), sight, step_s < CONTINUOUS_S and not wrong)
     _watch_baseline(state, step_s, across_step, sight)
 
     blend.write_row(bank.row, state.regressors.values, sight)
-    filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2, blend.TAIL_DEGREES, clutter)
+    wrong_mm2 = (1 / max(across_step.believed, _NEVER) - 1) * miss_mm2  # so that the gain is cut in proportion
+    filter_bank.observe(bank, across_mm, noise_mm2 + parameters.white_mm2 + wrong_mm2, blend.TAIL_DEGREES)
     blend.credit(state.blend, parameters, step_s, turned_deg)
     blend.weigh(state.blend)
     state.frames, state.frame_s, state.angle_deg = state.frames + 1, ray.time_s + late_s, ray.seen_from.angle_deg
@@ -177,7 +179,9 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
     step = _sudden(miss_mm, miss_mm2, odds, 0.0)
     shift_mm2 = parameters.lasting_si_step * step.probability * miss_mm**2 + _slip_mm2(state)
     quick_mm, slow_mm, _ = _bends_mm(state, time_s, step_s)
-    bends_mm = quick_mm + step.probability * miss_mm, slow_mm, 0.0  # a sudden step is no speed
+    shifted_mm = step.probability * _beyond(miss_mm, DEEPEST_BREATH_MM) * miss_mm
+    regressors.shift(state.regressors, shifted_mm)
+    bends_mm = quick_mm + step.probability * miss_mm - shifted_mm, slow_mm, 0.0  # a sudden step is no speed
     si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2)
     si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
 
@@ -208,25 +212,40 @@ def _watch_baseline(state: Target, step_s: float, step: _Step, sight: Direction)
 
 
 @kernel
-def _allow_for_shifts(state: Target, step_s: float, steps: tuple[_Step, _Step, _Step], sight: Direction) -> None:
-    """Advances the filters. A step that is seen goes to the baseline, and makes a shift along the ray likelier."""
+def _allow_for_shifts(
+    state: Target, step_s: float, steps: tuple[_Step, _Step, _Step], sight: Direction, in_run: bool
+) -> None:
+    """Advances the filters. A step that is seen goes to the baseline, and makes a shift along the ray likelier.
+
+    `in_run` is for a frame of continuous kV, in which a step is surely sudden.
+    """
     parameters, (si, sideways, spacing), counted_s = state.parameters, steps, min(step_s, LONGEST_STEP_S)
     pull = (state.bias_mm[0] ** 2 + state.bias_mm[1] ** 2) / (state.swing_mm2 + parameters.white_mm2)
-    with_si = si.probability * si.size_mm**4 / (si.size_mm**4 + parameters.si_step_mm**4)
+    with_si = si.probability * _beyond(si.size_mm, parameters.si_step_mm)
     even_odds_mm = parameters.across_step_mm + parameters.paused_step_mm * _unwatched(step_s)
     suspected = sideways.believed * blend.with_odds(sideways.probability, parameters.step_caution)
-    with_sideways = suspected * sideways.size_mm**4 / (sideways.size_mm**4 + even_odds_mm**4)
+    with_sideways = suspected * _beyond(sideways.size_mm, even_odds_mm)
     shifting = (parameters.shifts_per_bias * pull**2) * counted_s
     shifting += _hidden_shift(state, step_s)
     shifting = min(shifting + with_si + with_sideways + spacing.probability, 0.999)
-    depth_mm2 = shifting * parameters.shift_mm2 + spacing.probability * spacing.size_mm**2
+    depth_mm2 = (
+        shifting * parameters.shift_mm2
+        + with_sideways * in_run * parameters.with_step_mm2
+        + spacing.probability * spacing.size_mm**2
+    )
     # A move that has begun may go on after the view that showed it has gone.
     going_mm = state.moving_mm[1] * sight[0] - state.moving_mm[0] * sight[1]
     going_mm2 = parameters.going_on_per_s * counted_s * going_mm**2
-    seen_mm2 = parameters.lasting_step * sideways.probability * sideways.size_mm**2
+    seen_mm2 = (1.0 if in_run else parameters.lasting_step) * sideways.probability * sideways.size_mm**2
     blend.advance(state.blend, parameters)
     blend.widen(state.blend, _turned(seen_mm2, going_mm2, sight))
     blend.interact(state.blend, shifting, _turned(0.0, depth_mm2, sight))
+
+
+@kernel
+def _beyond(step_mm: float, even_odds_mm: float) -> float:
+    """The probability that a sudden step of this size was a shift of the whole baseline."""
+    return step_mm**4 / (step_mm**4 + even_odds_mm**4)
 
 
 @kernel
