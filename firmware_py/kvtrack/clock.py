@@ -5,7 +5,6 @@ measured delays. Offline, all stamps are taken to be on one clock.
 """
 
 import math
-import statistics
 from collections import deque
 
 from kvtrack.frame import Breathing, Exposure, Frame, Measurement, Sightings, Tick
@@ -96,7 +95,9 @@ class Clock:
             self._periods_s.clear()  # the next frames may come at another rate
         elif period_s < math.inf:
             self._periods_s.append(period_s)
-        wait_s = SILENCE_PERIODS * statistics.median_high(self._periods_s) if self._periods_s else CONTINUOUS_S
+        wait_s = (
+            SILENCE_PERIODS * sorted(self._periods_s)[len(self._periods_s) // 2] if self._periods_s else CONTINUOUS_S
+        )
         wait_s = min(max(wait_s, self._least_wait_s), CONTINUOUS_S)
         self._silent_from_s = time_s + delay_s + max(wait_s, SILENCE_INTERVALS * (self._interval_s or 0.0)) + 1e-3
 

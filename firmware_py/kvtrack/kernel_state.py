@@ -8,6 +8,7 @@ The class only describes the record. `new(Path)` makes one, which kernels and Py
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Annotated, Any, Protocol, TypeVar, cast, get_args, get_origin, get_type_hints, overload
 
 import numpy as np
@@ -40,7 +41,9 @@ class Many(Protocol[S]):
     def __setitem__(self, index: int | str, value: S | float | NDArray[Any]) -> None: ...
 
 
+@cache
 def dtype_of(state: type[KernelState]) -> np.dtype[Any]:
+    """Always the same object: Numba takes longer to compare two equal ones, at each call, than most kernels run."""
     fields = [(name, *_field(kind, state)) for name, kind in get_type_hints(state, include_extras=True).items()]
     return np.dtype((np.record, np.dtype(fields, align=True)))
 
@@ -54,7 +57,7 @@ def _field(kind: Any, state: type[KernelState]) -> tuple[Any, ...]:
 
 def many(state: type[S], *shape: int) -> Many[S]:
     """All zero. A kernel is handed an array of one in a tenth of the time that the state itself takes."""
-    return cast(Many[S], np.zeros(shape, dtype_of(state)))
+    return cast(Many[S], np.zeros(shape, dtype_of(cast(type, state))))
 
 
 def new(state: type[S]) -> S:

@@ -11,7 +11,7 @@ from kvtrack.config import CoreSettings
 from kvtrack.couch_follower import CouchFollower, CouchMove
 from kvtrack.errors import InputError
 from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Sampled, Seen
-from kvtrack.frame import Breathing, Frame, Measurement, Sightings, Tick
+from kvtrack.frame import Breathing, Exposure, Frame, Measurement, Sightings, Tick
 from kvtrack.geometry import Vector
 from kvtrack.motion.estimator import Estimator, MotionEstimator
 from kvtrack.plan import PatientPosition, Plan
@@ -78,7 +78,7 @@ class Pipeline:
     def _find(self, frame: Frame, time_s: float, faults: Fault) -> Sightings:
         if faults:  # a wrong time or angle would mislead the tracker
             return Sightings.none_in(frame, self.marker_count)
-        stamped = Frame(frame.exposure._replace(time_s=time_s), frame.panel, frame.pixels, frame.full_scale)
+        stamped = Frame(Exposure(time_s, *frame.exposure[1:]), frame.panel, frame.pixels, frame.full_scale)
         sightings = self.finder.find(stamped, self._estimator.predict(time_s))
         sightings.exposure, sightings.breathing = frame.exposure, frame.breathing
         return sightings
@@ -100,10 +100,10 @@ class Pipeline:
         if self._couch.off_plan:  # no view can confirm a move to there
             belief, standing = replace(belief, faults=NO_FAULT), standing | Fault.COUCH_ROTATED
         if isinstance(seen, Sightings) and seen.exposure.source == "kv":
-            faults = stamp_faults or seen.faults | belief.faults
-            result = self._supervisor.frame(time_s, belief, faults | standing, self._clock.pace(time_s, True))
+            faults = _union(stamp_faults or _union(seen.faults, belief.faults), standing)
+            result = self._supervisor.frame(time_s, belief, faults, self._clock.pace(time_s, True))
         else:
-            faults = belief.faults | standing | self._clock.pace(time_s, False)
+            faults = _union(_union(belief.faults, standing), self._clock.pace(time_s, False))
             result = self._supervisor.between(time_s, belief, faults, self._clock.since_kv_s(time_s))
         return result.answering(seen)
 
@@ -197,6 +197,11 @@ class Pipeline:
     @property
     def grace_left_s(self) -> float:
         return self._supervisor.gate.grace_left_s
+
+
+def _union(some: Fault, others: Fault) -> Fault:
+    """Mostly there are none, and `|` on flags takes as long as a small kernel."""
+    return some | others if some and others else some or others
 
 
 def _is_finite(belief: Belief) -> bool:

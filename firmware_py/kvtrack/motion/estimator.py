@@ -73,6 +73,7 @@ class MotionEstimator:
         self._state = state = self._track[0]
         # Kept, because taking a nested state out costs as much as a kernel does.
         self._layout, self._jumps, self.target = state.layout, state.jumps, state.target
+        self._beam = self._track["layout"]["beam"]
         _, superior, anterior = PATIENT_SIGNS[patient_position]
         self._ap_per_si, self._parameters = superior * anterior, parameters
         target.start(state.target, parameters, self._ap_per_si)
@@ -244,7 +245,7 @@ class MotionEstimator:
                 self._start_layout()
             elif lost_early:
                 self._relearn_layout()
-            if self._method and self._layout.beam == step.KV:
+            if self._method and self._beam.item() == step.KV:
                 self._method.refit()
         if self._predictor:
             self._predictor.refit()

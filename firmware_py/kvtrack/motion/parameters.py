@@ -85,9 +85,9 @@ class Shifts(KernelState):
 
     step_odds: float = 1e-05
     """Of a sudden step that shows, in any one frame of continuous imaging."""
-    mv_slide_odds: float = 0.03
+    mv_slide_odds: float = 0.04
     """Of a small one in an MV frame, where believing it costs little."""
-    lasting_step: float = 0.4
+    lasting_step: float = 0.3
     """The share of a step's square that goes to the baseline, after a gap or in an MV frame."""
     lasting_si_step: float = 0.15
     """The same for any step along SI."""
@@ -98,12 +98,12 @@ class Shifts(KernelState):
     """The variance of a shift along the beam, where it is not seen."""
     with_step_mm2: float = 8.0
     """And this much more for one that came with a sideways step between two frames."""
-    parked_mm2: float = 2.7
+    parked_mm2: float = 2.9
     parked_s: float = 0.7
     """With the gantry parked, the fear of one raises a creeping target's variance to the first over about the second."""
     parked_breathing_share: float = 0.01
     """A breathing target's rises at this share of that rate."""
-    shift_at_pause: float = 0.00078
+    shift_at_pause: float = 0.0008
     """The probability of one while nobody was watching, and someone could have moved the couch."""
     across_step_mm: float = 5.5
     """A sudden step of this size across the beam has even odds of having come with one."""
@@ -117,14 +117,14 @@ class Shifts(KernelState):
     shift_evidence: float = 0.3
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
     spent_mm2: float = 0.5
-    """So does a shift that matters less than this."""
+    """A suspected shift that matters less than this is folded into the baseline, so that the next can be feared."""
     caution: float = 30.0
     """The covariance gives a shift this many times the odds that the estimate does."""
     dissent: float = 9.0
     """And this many times more where it would put the target elsewhere, which a 95% interval must soon hold in full."""
     step_caution: float = 300.0
     """The factor on the odds of a sudden step, for the purpose of suspecting a shift."""
-    variance_factor: float = 0.76
+    variance_factor: float = 0.77
     """Calibrates the variance along the beam against measured errors."""
 
 

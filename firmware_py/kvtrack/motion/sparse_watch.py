@@ -19,6 +19,7 @@ class SparseWatch:
     def __init__(self, track: Many[step.Track]) -> None:
         self._track, self._state = track, track[0]
         self._si, self._covariance_mm2 = self._state.target.si, self._state.target.covariance_mm2
+        self._guided = track["target"]["si"]["guided"]  # a view, read in a tenth of the time that a field takes
         self._guided_weights = self._si.bank.weight[si_filter.FREE :]
         self._frame_s, self._gap_s, self._interval_s = -math.inf, math.inf, 0.0
         self._relies_on_signal, self._misfit, self._guided_share = False, 0.0, 0.0
@@ -30,7 +31,7 @@ class SparseWatch:
         self._interval_s = min(gap_s, self._gap_s, MAX_KV_INTERVAL_S)  # one long gap is a pause
         self._frame_s, self._gap_s = time_s, gap_s
         state, sparse = self._state, gap_s > CONTINUOUS_S
-        guided = bool(self._si.guided)
+        guided = bool(self._guided.item())
         if guided:
             self._guided_share = float(self._guided_weights.sum())
             self._relies_on_signal |= self._guided_share > SURE and self._regressors.creeping < 0.5
