@@ -48,7 +48,7 @@ class Horizontal(KernelState):
     """How far each independent view moves the residual's size."""
     scaled_share: float = 0.2
     """How far the slow terms follow that size."""
-    activity: float = 0.5
+    activity: float = 0.7
     """The power of the recent misfit by which the process noise grows."""
 
 
@@ -98,9 +98,9 @@ class Shifts(KernelState):
     """The variance of a shift along the beam, where it is not seen."""
     with_step_mm2: float = 8.0
     """And this much more for one that came with a sideways step between two frames."""
-    parked_mm2: float = 2.9
+    parked_mm2: float = 2.8
     parked_s: float = 0.7
-    """With the gantry parked, the fear of one raises a creeping target's variance to the first over about the second."""
+    """With the gantry parked, the fear of one raises a creeping target's variance to the first in about the second."""
     parked_breathing_share: float = 0.01
     """A breathing target's rises at this share of that rate."""
     shift_at_pause: float = 0.0008
@@ -111,12 +111,12 @@ class Shifts(KernelState):
     """After a pause, in which the target may simply have drifted, it takes this much more."""
     si_step_mm: float = 13.0
     """The same for a step along SI, which is more often an uneven breath."""
-    bias_s: float = 10.0
-    shifts_per_bias: float = 0.02
+    bias_s: float = 7.0
+    shifts_per_bias: float = 0.04
     """Their rate a second when the innovations' mean over `bias_s` is as large as the usual swing."""
     shift_evidence: float = 0.3
     """How much a frame says about a shift, as a share of what it says about the direction of motion."""
-    spent_mm2: float = 0.5
+    spent_mm2: float = 0.2
     """A suspected shift that matters less than this is folded into the baseline, so that the next can be feared."""
     caution: float = 30.0
     """The covariance gives a shift this many times the odds that the estimate does."""
