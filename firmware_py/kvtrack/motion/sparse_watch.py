@@ -40,7 +40,9 @@ class SparseWatch:
         if self._interval_s <= CONTINUOUS_S or (guided and self._guided_share > 0.5):
             return 0.0
         step.forecast(self._track, time_s + self._interval_s)
-        return SIGMAS_95 * math.sqrt(self._covariance_mm2.diagonal().max())
+        # Sparse frames can fall in step with the breathing and show a still target, so its habit counts too.
+        between_phases_mm2 = 2 * self._regressors.variance_mm2
+        return SIGMAS_95 * math.sqrt(max(self._covariance_mm2.diagonal().max(), between_phases_mm2))
 
     def faults(self, time_s: float) -> Fault:
         if not self._relies_on_signal or max(self._gap_s, time_s - self._frame_s) <= CONTINUOUS_S:
