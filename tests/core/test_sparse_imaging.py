@@ -100,3 +100,10 @@ def test_a_signal_alone_never_keeps_the_beam_on():
 def test_a_failed_sensor_does_not_hold_continuous_imaging():
     outcome = Outcome.of(treatment(centred, np.arange(80, 100, 0.2)) + samples(SIGNAL_S[:850], belt()[:850]))
     assert outcome.between(81).tracking == 1
+
+
+def test_frames_in_step_with_the_breathing_do_not_pass_for_a_still_target():
+    def in_step(time_s):
+        return np.outer(6 * np.sin(2 * np.pi * (time_s - KV_S[0]) / 3), [0, 1, 0])
+
+    assert Outcome.of(treatment(in_step), TRIGGERED).between(87).permitted == 0

@@ -40,7 +40,7 @@ class Horizontal(KernelState):
     """Motion too quick to follow."""
     independent_s: float = 1.2
     """Views from one direction count as independent when they are about this far apart."""
-    memory_s: float = 15.0
+    memory_s: float = 12.0
     """Of the evidence for each filter."""
     lasting_share: float = 0.12
     """Of that evidence, which never fades: a patient's direction of motion lasts."""
@@ -48,7 +48,7 @@ class Horizontal(KernelState):
     """How far each independent view moves the residual's size."""
     scaled_share: float = 0.2
     """How far the slow terms follow that size."""
-    activity: float = 0.7
+    activity: float = 0.6
     """The power of the recent misfit by which the process noise grows."""
 
 
@@ -62,7 +62,7 @@ class Superior(KernelState):
     """The largest of its four sizes."""
     si_rough_share: float = 0.00047
     """The rough residual, such as the heartbeat, as a share of the smooth one."""
-    si_guided_mm2: float = 0.018
+    si_guided_mm2: float = 0.013
     """With a signal there is only a rough residual, and this is the least of its four sizes."""
     si_rough_s: float = 0.19
     si_slow_mm2: float = 0.0083
