@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kvtrack_tools.analysis.kim_import import import_kim
-from kvtrack_tools.bench import files, load, peers, per_frame
+from kvtrack_tools.bench import files, peers, per_frame, process
 from kvtrack_tools.bench.figure import Figure, against_peer
 from kvtrack_tools.bench.kim_run import write_kim_run
 from kvtrack_tools.bench.workloads import XVI_512
@@ -58,7 +58,7 @@ def test_frames_and_files_reach_the_service_and_are_tracked(tmp_path, monkeypatc
 
 def test_the_load_is_run_at_the_units_priority():
     unit = (Path(__file__).parents[2] / "systemd/kvtrack.service").read_text()
-    assert f"CPUSchedulingPolicy=rr\nCPUSchedulingPriority={load.UNIT_PRIORITY}\n" in unit
+    assert f"CPUSchedulingPolicy=rr\nCPUSchedulingPriority={process.UNIT_PRIORITY}\n" in unit
 
 
 def test_the_simulated_kim_run_can_be_imported(tmp_path):

@@ -13,11 +13,10 @@ import numpy as np
 from kvtrack.config import CoreSettings
 from kvtrack.safety.faults import Fault
 from kvtrack_tools.bench.figure import Figure
+from kvtrack_tools.bench.process import UNIT_PRIORITY, give_priority
 from kvtrack_tools.bench.workloads import KV_HZ, MV_HZ, OPEN_GATE, TRUEBEAM, every_source
 from kvtrack_tools.rehearsal.rig import Rig
 
-UNIT_PRIORITY = 20
-"""CPUSchedulingPriority in kvtrack.service."""
 MOST_TAIL_OF_BUDGET, MOST_UNANSWERED = 0.2, 0.01
 _BUSY_WHILE_PARENT_LIVES = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(100_000))"
 
@@ -28,7 +27,7 @@ def under_load(folder: Path, frames: int) -> Iterator[Figure]:
     site = {"imager": {"driver": "simulated", **every_source(seconds + 120)}, "gate": OPEN_GATE}
     with Rig(folder, site, TRUEBEAM.plan) as rig:
         assert rig.process is not None
-        prioritised = _give_priority(rig.process.pid)
+        prioritised = give_priority(rig.process.pid)
         rig.wait_for(lambda heard: heard.packet and heard.packet.source == "mv")
         with _every_core_busy():
             since = len(rig.heard)
@@ -47,15 +46,6 @@ def under_load(folder: Path, frames: int) -> Iterator[Figure]:
     if not prioritised:
         yield Figure("At the unit's priority", None, None, note=f"needs root, or `ulimit -r {UNIT_PRIORITY}`; without:")
     yield from (figure if prioritised else figure._replace(most=None) for figure in figures)
-
-
-def _give_priority(pid: int) -> bool:
-    try:
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            os.sched_setscheduler(int(thread.name), os.SCHED_RR, os.sched_param(UNIT_PRIORITY))
-    except PermissionError:
-        return False
-    return True
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import subprocess
 import threading
 import time
@@ -18,6 +19,8 @@ from kvtrack_tools.bench.figure import Figure
 from kvtrack_tools.bench.workloads import OBI, OPEN_GATE, TRUEBEAM
 from kvtrack_tools.rehearsal.rig import KVTRACK, Rig
 
+UNIT_PRIORITY = 20
+"""CPUSchedulingPriority in kvtrack.service."""
 REPEATS = 5
 IDLE_S = 10.0
 CONSOLE_ROUNDS, CONSOLE_ROUND_S = 10, 2.5
@@ -28,6 +31,16 @@ def memory_mb(pid: int, field: str) -> float:
     """`field` is VmRSS for now, or VmHWM for the most so far."""
     fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(fields[field].split()[0]) * 1024 / 1e6
+
+
+def give_priority(pid: int) -> bool:
+    """The unit's, if this user may."""
+    try:
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            os.sched_setscheduler(int(thread.name), os.SCHED_RR, os.sched_param(UNIT_PRIORITY))
+    except PermissionError:
+        return False
+    return True
 
 
 def _cpu_s(pid: int) -> float:
@@ -79,12 +92,15 @@ def console(folder: Path) -> Iterator[Figure]:
     imager = {"driver": "simulated", **OBI.patient, "arcs": [{"rate_hz": 15, "duration_s": 3600}], "speed": 3}
     latencies_ms: dict[bool, list[float]] = {False: [], True: []}
     with Rig(folder, {"imager": imager, "gate": OPEN_GATE}, OBI.plan) as rig:
+        rig.stop()  # the first start may have compiled, and would still hold the compiler's memory
+        rig.start()
+        assert rig.process is not None
+        give_priority(rig.process.pid)
         rig.wait_for(lambda heard: not heard.held_because)
         for _ in range(CONSOLE_ROUNDS):
             latencies_ms[False] += _latencies_ms(rig)
             with rig.console() as address, _page_open(address):
                 latencies_ms[True] += _latencies_ms(rig)
-        assert rig.process is not None
         yield Figure("Service memory at its peak", memory_mb(rig.process.pid, "VmHWM"), MOST_MEMORY_MB, "MB")
     for name, percentile in (("Median", 50), ("99th percentile", 99)):
         without, with_console = (float(np.percentile(latencies_ms[shown], percentile)) for shown in (False, True))
