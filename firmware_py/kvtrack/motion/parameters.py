@@ -21,7 +21,7 @@ class Horizontal(KernelState):
     """Every second filter expects this much more drift and wander."""
     breathing_gain2: float = 0.17
     """The variance of the gain on SI while the target breathes."""
-    creep_gain2: float = 0.16
+    creep_gain2: float = 0.45
     """And while it only creeps."""
     creep_ap_gain: float = 1.0
     """That gain's mean: a filling rectum pushes the prostate forwards and upwards together."""
@@ -48,7 +48,7 @@ class Horizontal(KernelState):
     """How far each independent view moves the residual's size."""
     scaled_share: float = 0.2
     """How far the slow terms follow that size."""
-    activity: float = 0.6
+    activity: float = 0.55
     """The power of the recent misfit by which the process noise grows."""
 
 
