@@ -83,7 +83,7 @@ GRABBER_FAULTS = {
     "exposure-drop": Fault.EXPOSURE_DROP,
     "all-markers-gone": Fault.TOO_FEW_MARKERS | Fault.LOW_SCORE,
     "blade": Fault.TOO_FEW_MARKERS | Fault.LOW_SCORE | Fault.BLANK_IMAGE | Fault.EXPOSURE_DROP,
-    "marker-migrated": Fault.LOW_SCORE,
+    "marker-migrated": Fault.TOO_FEW_MARKERS,
     "missing-angle": Fault.MISSING_ANGLE,
     "gantry-speed": Fault.GANTRY_SPEED,
     "time-backwards": Fault.TIME_BACKWARDS,

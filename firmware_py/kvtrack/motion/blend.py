@@ -86,6 +86,7 @@ def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
         xx, xz, zz = variance * (long + roundness * round_) / (1 + roundness)
         bank.stationary[2 * k, 0], bank.stationary[2 * k + 1] = xx, (zz, xz)
         bank.lifetime_s[2 * k : 2 * k + 2] = lifetime_s
+    bank.stationary[2 * CREEP + 1, 0] += p.creep_ap_gain2
     filter_bank.start(bank)
     bank.covariance[:2, :2] = SET_UP_MM**2 * np.eye(2)[:, :, None]
     bank.means[:] = 0.0

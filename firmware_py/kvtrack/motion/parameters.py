@@ -21,10 +21,12 @@ class Horizontal(KernelState):
     """Every second filter expects this much more drift and wander."""
     breathing_gain2: float = 0.17
     """The variance of the gain on SI while the target breathes."""
-    creep_gain2: float = 0.45
+    creep_gain2: float = 0.2
     """And while it only creeps."""
     creep_ap_gain: float = 1.0
     """That gain's mean: a filling rectum pushes the prostate forwards and upwards together."""
+    creep_ap_gain2: float = 0.25
+    """How much that habit differs between targets. A phantom has none."""
     band_gain2: float = 0.051
     """The variance of the gain on SI less each running mean, which gives hysteresis."""
     varying_gain2: float = 0.0066
@@ -48,7 +50,7 @@ class Horizontal(KernelState):
     """How far each independent view moves the residual's size."""
     scaled_share: float = 0.2
     """How far the slow terms follow that size."""
-    activity: float = 0.55
+    activity: float = 0.6
     """The power of the recent misfit by which the process noise grows."""
 
 
@@ -96,9 +98,9 @@ class Shifts(KernelState):
     """For about `moving_s` after steps, the baseline walks on along them at this many of their squares a second."""
     shift_mm2: float = 11.0
     """The variance of a shift along the beam, where it is not seen."""
-    with_step_mm2: float = 8.0
+    with_step_mm2: float = 14.0
     """And this much more for one that came with a sideways step between two frames."""
-    parked_mm2: float = 2.8
+    parked_mm2: float = 3.1
     parked_s: float = 0.7
     """With the gantry parked, the fear of one raises a creeping target's variance to the first in about the second."""
     parked_breathing_share: float = 0.01
