@@ -12,16 +12,14 @@ from typing import Annotated
 
 import numpy as np
 
-from kvtrack.geometry import Floats, Vector
+from kvtrack.geometry import Floats
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import KernelState
 from kvtrack.motion import filter_bank
 from kvtrack.motion.filter_bank import LANES, Bank
 from kvtrack.motion.parameters import MotionParameters
+from kvtrack.motion.plane import Covariance, Direction
 from kvtrack.motion.regressors import CREEP, OFFSET, RESIDUAL, TERMS, WANDER
-
-Direction = tuple[float, float]
-"""Its LR and AP parts."""
 
 MEMBERS = LANES // 2
 """Member m is steady in lane m, and shifted in lane MEMBERS + m."""
@@ -58,6 +56,9 @@ class Blend(KernelState):
     """How many independent ones there have been."""
     surprise: float
     """The recent mean of the misfit."""
+    baseline_mm2: float
+    swing_mm2: float
+    """The `spreads_mm2` after the last frame."""
     entered_mm2: Annotated[Floats, 3]
     """What the last frame's sudden shifts added to the mixture's offset, for a smoothing pass."""
     rows: Annotated[Floats, 2, 2 * TERMS]
@@ -105,8 +106,8 @@ def write_row(row: Floats, regressors: Floats, direction: Direction) -> None:
 
 
 @kernel
-def forecast(state: Blend, step_s: float, regressors: Floats) -> tuple[Direction, Vector]:
-    """LR and AP this long after the last frame, and their covariance as (LR², LR × AP, AP²)."""
+def forecast(state: Blend, step_s: float, regressors: Floats) -> tuple[Direction, Covariance]:
+    """LR and AP this long after the last frame, and their covariance."""
     bank, lr, ap = state.bank, state.rows[0], state.rows[1]
     filter_bank.set_step(bank, step_s)
     write_row(lr, regressors, (1.0, 0.0))
@@ -141,7 +142,7 @@ def advance(state: Blend, parameters: MotionParameters) -> None:
 
 
 @kernel
-def widen(state: Blend, offset_mm2: Vector) -> None:
+def widen(state: Blend, offset_mm2: Covariance) -> None:
     """Adds this covariance to every filter's offset."""
     state.entered_mm2[0], state.entered_mm2[1], state.entered_mm2[2] = offset_mm2
     for lane in range(LANES):
@@ -162,7 +163,7 @@ def pending_mm2(state: Blend) -> float:
 
 
 @kernel
-def interact(state: Blend, shifting: float, shift_mm2: Vector) -> None:
+def interact(state: Blend, shifting: float, shift_mm2: Covariance) -> None:
     """Mixes the modes, given the probability of a shift in this step, and its covariance times that probability."""
     bank, was, settling = state.bank, state.shifted, state.shifted > _SETTLED or pending_mm2(state) < state.spent_mm2
     state.shifted = shifting + (1 - shifting) * was * (1 - settling)

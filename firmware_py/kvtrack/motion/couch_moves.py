@@ -55,7 +55,7 @@ def turn_habit(motion: Target, turn_deg: float, parameters: MotionParameters, ap
     path, signals, bank = turn @ (gain_lr, 1.0, gain_ap), motion.regressors, motion.blend.bank
     gain = path[::2] * path[1] / (path[1] ** 2 + (LEAST_SEEN * np.sin(np.radians(turn_deg))) ** 2)
     unexplained_mm2 = UNSEEN_FACTOR * signals.variance_mm2 * np.outer(*[path[::2] - gain * path[1]] * 2)
-    known_mm2 = (turn @ motion.covariance_mm2 @ turn.T)[lr_ap] + motion.baseline_mm2 * np.eye(2) + unexplained_mm2
+    known_mm2 = (turn @ motion.covariance_mm2 @ turn.T)[lr_ap] + motion.blend.baseline_mm2 * np.eye(2) + unexplained_mm2
     position_mm = motion.position_mm.copy()
 
     bank.covariance[:] = 0.0

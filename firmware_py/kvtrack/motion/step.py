@@ -165,7 +165,7 @@ def summarise(track: Many[Track], aside_mm: Vector) -> Summary:
     sigmas = math.sqrt(form(doubt, lr, lr)), math.sqrt(form(doubt, si, si)), math.sqrt(doubt[2, 2])
     x, y, z = _position(state)
     position_mm, rotation_deg = (x + aside_mm[0], y + aside_mm[1], z + aside_mm[2]), body.rotation_deg(state.layout)
-    return position_mm, radius95_mm(doubt), sigmas, rotation_deg, motion.baseline_mm2, motion.swing_mm2
+    return position_mm, radius95_mm(doubt), sigmas, rotation_deg, motion.blend.baseline_mm2, motion.blend.swing_mm2
 
 
 @kernel
