@@ -6,8 +6,9 @@ import pytest
 
 from kvtrack.errors import InputError
 from kvtrack.motion.parameters import FITTED
-from kvtrack_tools.study.fraction import Timing
-from kvtrack_tools.validation import figures, scenes
+from kvtrack_drivers.tables.trace_file import Trace
+from kvtrack_tools.study.fraction import Fraction, Timing
+from kvtrack_tools.validation import figures, scenes, slides
 from kvtrack_tools.validation.inputs import find_data
 from kvtrack_tools.validation.techniques import Technique, treat
 from research.kim_logs import write_log
@@ -89,6 +90,17 @@ def test_a_signal_bridges_triggered_frames(checkout):
     alone, guided = (treat(fraction, Technique(3, 3, signal=signal), FITTED) for signal in (False, True))
     assert alone.kv_frames == guided.kv_frames == 10
     assert figures.rms(guided.rows[1]) < 0.3 < 1 < figures.rms(alone.rows[1])
+
+
+def test_a_fixed_field_is_blind_to_a_slide_along_the_kv_beam_unless_mv_shows_it():
+    still = Fraction("still", "prostate", Trace(np.arange(0, 200, 0.2), np.zeros((1000, 6))), Timing(20, 30))
+    alone_s, with_mv_s = (
+        slides.permitted_s(still, 39, 8, Technique(0.2, portal=portal, fixed_fields=True), FITTED)
+        for portal in (False, True)
+    )
+    # The second field lasts from 36 to 62 s. At 81°, 5 mm of LR are reached 1.27 s into the slide.
+    assert alone_s == pytest.approx(62 - 39 - 1.27, abs=0.3)
+    assert with_mv_s < 0.3
 
 
 def test_a_random_scene_is_seeded_and_scored():

@@ -127,9 +127,8 @@ def observe(state: Target, ray: Ray, wrong: float, jumped: bool) -> None:
     left_mm = believed * (across_mm - part_along((x, z), sight))
     across_mm2 = believed * noise_mm2 + (1 - believed) * variance_along(horizontal_mm2, across)
     depth_mm2 = parameters.variance_factor * variance_along(horizontal_mm2, along)
-    si_mm += (not wrong) * (ray.si_mm + overtaken_mm - si_mm) + ray.si_slope * (
-        part_along((x, z), along) - ray.depth_mm
-    )
+    deeper_mm = part_along((x, z), along) - ray.depth_mm
+    si_mm += (not wrong) * (ray.si_mm + overtaken_mm - si_mm) + ray.si_slope * deeper_mm
     horizontal_mm = x + left_mm * across[0], z + left_mm * across[1]
     _publish(state, horizontal_mm, from_beam(across_mm2, depth_mm2, across), si_mm, noise_mm2)
     if not late_s:

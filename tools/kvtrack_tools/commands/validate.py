@@ -10,7 +10,7 @@ from kvtrack_tools import options
 if TYPE_CHECKING:
     from kvtrack.motion.parameters import MotionParameters
 
-Part = StrEnum("Part", ["accuracy", "kim", "prediction", "rotation", "techniques", "scenes"])
+Part = StrEnum("Part", ["accuracy", "kim", "prediction", "rotation", "techniques", "slides", "scenes"])
 
 
 def command(
@@ -40,6 +40,7 @@ def command(
     from kvtrack_tools.validation.inputs import find_data
     from kvtrack_tools.validation.kim_runs import kim_runs
     from kvtrack_tools.validation.scenes import scenes as random_scenes
+    from kvtrack_tools.validation.slides import slides
     from kvtrack_tools.validation.techniques import techniques
 
     documented, bench = figures.read_documented(), traces.Bench(_read_parameters(parameters), jobs)
@@ -49,6 +50,7 @@ def command(
         Part.prediction: traces.prediction,
         Part.rotation: traces.rotation,
         Part.techniques: techniques,
+        Part.slides: slides,
     }
     rows: list[figures.Row] = []
     for wanted in dict.fromkeys(part or [one for one in Part if (one is Part.scenes) != bool(folders)]):

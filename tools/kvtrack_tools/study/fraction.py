@@ -34,6 +34,7 @@ TREATMENT_RATE_HZ = 5.0
 TREATMENT_SPEED_DEG_S = 1.6
 TREATMENT_SDD_MM = 1800.0
 TREATMENT_ARC_DEG = 200.0
+FIELD_S, FIELD_EVERY_S, FIELD_EVERY_DEG = 26.0, 36.0, 360 / 7
 SHORTEST_TREATMENT_S = 10.0
 LONGEST_TRACE_S = 4 * 3600.0
 
@@ -44,6 +45,8 @@ class Timing(NamedTuple):
     gap_s: float = 60.0
     start_deg: float = 0.0
     longest_treatment_s: float = math.inf
+    fixed_fields: bool = False
+    """In place of arcs. Nothing is imaged between two fields."""
 
 
 class Session(NamedTuple):
@@ -105,14 +108,15 @@ class Fraction:
     @cached_property
     def treatment(self) -> Session:
         time_s = self.treatment_times_s(TREATMENT_RATE_HZ)
-        return self.imaged(time_s[self._on_panel(time_s, self._arc_deg(time_s), TREATMENT_SDD_MM)], self.noise_mm)
+        return self.imaged(time_s[self._on_panel(time_s, self.kv_angle_deg(time_s), TREATMENT_SDD_MM)], self.noise_mm)
 
     def treatment_times_s(self, rate_hz: float) -> Floats:
-        return np.arange(self.treated_from_s, self.treated_to_s, 1 / rate_hz)
+        time_s = np.arange(self.treated_from_s, self.treated_to_s, 1 / rate_hz)
+        return time_s[(time_s - self.treated_from_s) % FIELD_EVERY_S < FIELD_S] if self.timing.fixed_fields else time_s
 
     def imaged(self, time_s: Floats, noise_mm: float, source: Beam = "kv") -> Session:
         """Frames at any times during the treatment."""
-        angle_deg = self._arc_deg(time_s) - (KV_MINUS_MV_DEG["varian"] if source == "mv" else 0.0)
+        angle_deg = self.kv_angle_deg(time_s) - (KV_MINUS_MV_DEG["varian"] if source == "mv" else 0.0)
         return self._session(time_s, angle_deg, TREATMENT_SDD_MM, noise_mm, 1, source)
 
     @property
@@ -123,7 +127,10 @@ class Fraction:
     def cbct_lost(self) -> float:
         return 1 - len(self.cbct.time_s) / len(_CBCT_TIMES_S)
 
-    def _arc_deg(self, time_s: Floats) -> Floats:
+    def kv_angle_deg(self, time_s: Floats) -> Floats:
+        if self.timing.fixed_fields:
+            fields_done = np.round((time_s - self.treated_from_s - FIELD_S / 2) / FIELD_EVERY_S)
+            return np.asarray(self.timing.start_deg + FIELD_EVERY_DEG * fields_done)
         travelled_deg = (TREATMENT_SPEED_DEG_S * (time_s - self.treated_from_s)) % (2 * TREATMENT_ARC_DEG)
         return self.timing.start_deg + np.minimum(travelled_deg, 2 * TREATMENT_ARC_DEG - travelled_deg)
 

@@ -45,7 +45,8 @@ def basis_of(fingerprints: Iterable[str]) -> str:
 
 
 def rms(values: ArrayLike, weights: Floats | None = None) -> float:
-    return math.sqrt(np.average(np.square(values), weights=weights)) if np.size(values) else math.nan
+    counts = np.size(values) if weights is None else weights.sum()
+    return math.sqrt(np.average(np.square(values), weights=weights)) if counts else math.nan
 
 
 def cell(value: float, digits: int = 2) -> str:

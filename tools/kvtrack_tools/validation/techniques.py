@@ -43,17 +43,29 @@ class Technique(NamedTuple):
     portal: bool = False
     signal: bool = False
     on_demand: bool = False
+    fixed_fields: bool = False
+
+
+_EVERY_S = 1 / TREATMENT_RATE_HZ
+CONTINUOUS = {
+    "Continuous kV": Technique(_EVERY_S),
+    "Continuous kV with MV": Technique(_EVERY_S, portal=True),
+    "Continuous kV, fixed fields": Technique(_EVERY_S, fixed_fields=True),
+    "Continuous kV with MV, fixed fields": Technique(_EVERY_S, portal=True, fixed_fields=True),
+}
 
 
 class Treated(NamedTuple):
     rows: Floats
     """For each verdict: how long it stood, its 3D error, whether it permitted, and the truth's largest coordinate."""
     kv_frames: int
+    at_s: Floats
 
 
 def treat(fraction: Fraction, technique: Technique, parameters: MotionParameters) -> Treated:
     plan = three_seeds().model_copy(update={"imaging": Imaging(kv_interval_s=technique.declared_s)})
-    fraction = replace(fraction, planned_mm=plan.positions_mm, noise_mm=NOISE_MM)
+    timing = fraction.timing._replace(fixed_fields=technique.fixed_fields)
+    fraction = replace(fraction, timing=timing, planned_mm=plan.positions_mm, noise_mm=NOISE_MM)
     pipeline = Choices(CoreSettings(), plan, None, parameters).pipeline()
     chances = fraction.imaged(fraction.treatment_times_s(1 / TICK_S), NOISE_MM).sightings()
     streams: list[Iterator[Sightings | Breathing]] = [fraction.cbct.sightings(), chances]
@@ -70,7 +82,8 @@ def treat(fraction: Fraction, technique: Technique, parameters: MotionParameters
         elif isinstance(one, Sightings) and treating:
             asked = technique.on_demand and before.image_wanted and time_s - last_s > LEAST_DEMAND_GAP_S - _ROUNDING_S
             if asked or time_s > due_s - _ROUNDING_S:
-                kv_frames, last_s, due_s = kv_frames + 1, time_s, min(time_s, due_s) + technique.kv_every_s
+                kv_frames, last_s = kv_frames + 1, time_s
+                due_s = min(max(due_s, time_s - TICK_S + 2 * _ROUNDING_S), time_s) + technique.kv_every_s
             elif technique.signal or not technique.declared_s:
                 continue
             else:
@@ -81,8 +94,8 @@ def treat(fraction: Fraction, technique: Technique, parameters: MotionParameters
     at_s, permitted, *position_mm = np.array(verdicts).T
     truth_mm = fraction.pose(at_s)[:, :3]
     errors_mm = np.linalg.norm(np.transpose(position_mm) - truth_mm, axis=1)
-    stood_s = np.diff(at_s, append=fraction.treated_to_s)
-    return Treated(np.array([stood_s, errors_mm, permitted, np.abs(truth_mm).max(axis=1)]), kv_frames)
+    stood_s = np.minimum(np.diff(at_s, append=fraction.treated_to_s), _EVERY_S)  # no verdict outlasts its field
+    return Treated(np.array([stood_s, errors_mm, permitted, np.abs(truth_mm).max(axis=1)]), kv_frames, at_s)
 
 
 def time_of(one: Sightings | Breathing | Tick) -> float:
@@ -108,12 +121,8 @@ def signal_samples(fraction: Fraction) -> Iterator[Breathing]:
 
 
 def _each_technique(fraction: Fraction, parameters: MotionParameters) -> dict[str, Treated]:
-    signal, every_s = fraction.signal is not None, 1 / TREATMENT_RATE_HZ
-    chosen = {
-        "Continuous kV": Technique(every_s),
-        "Continuous kV with MV": Technique(every_s, portal=True),
-        f"kV every {TRIGGERED_S:g} s": Technique(TRIGGERED_S, TRIGGERED_S),
-    }
+    signal = fraction.signal is not None
+    chosen = CONTINUOUS | {f"kV every {TRIGGERED_S:g} s": Technique(TRIGGERED_S, TRIGGERED_S)}
     if signal:
         chosen[f"kV every {TRIGGERED_S:g} s with the signal"] = Technique(TRIGGERED_S, TRIGGERED_S, signal=True)
     treated = {name: treat(fraction, technique, parameters) for name, technique in chosen.items()}
@@ -143,6 +152,7 @@ def _cells(treated: list[Treated]) -> dict[str, str]:
     inside_s, permitted_s = stood_s * (off_mm < WELL_INSIDE_MM), stood_s * permitted
     return {
         "RMS 3D error, mm": cell(rms(errors_mm, stood_s)),
+        "While permitted, mm": cell(rms(errors_mm, permitted_s)),
         "Needless holds, %": percent(inside_s @ (1 - permitted), inside_s.sum()),
         f"Permits over {FAR_OUTSIDE_MM:g} mm off, %": percent(
             permitted_s @ (off_mm > FAR_OUTSIDE_MM), permitted_s.sum(), 2
