@@ -40,6 +40,8 @@ class Blend(KernelState):
     bank: HorizontalBank
     log_prior: Annotated[Floats, MEMBERS]
     evidence: Annotated[Floats, MEMBERS]
+    lasting: Annotated[Floats, MEMBERS]
+    """The log-likelihood of the recent frames, and a share of it over minutes."""
     weight: Annotated[Floats, MEMBERS]
     shifted: float
     """The probability of that mode."""
@@ -92,7 +94,8 @@ def start(state: Blend, parameters: MotionParameters, ap_per_si: float) -> None:
     bank.covariance[:2, :2] = SET_UP_MM**2 * np.eye(2)[:, :, None]
     bank.means[:] = 0.0
     bank.means[2 * CREEP + 1] = p.creep_ap_gain * ap_per_si
-    state.log_prior[:], state.evidence[:] = math.log(DRIFTING_ODDS) * drifting[:MEMBERS], 0.0
+    state.log_prior[:] = math.log(DRIFTING_ODDS) * drifting[:MEMBERS]
+    state.evidence[:] = state.lasting[:] = 0.0
     state.scale[:], state.least_scale = 1.0, _SCALE_RANGE[0]
     state.surprise, state.shifted, state.views, state.caution = 1.0, 0.0, 0.0, p.caution
     state.dissent_caution, state.spent_mm2 = p.caution * p.dissent, p.spent_mm2
@@ -201,10 +204,11 @@ def credit(state: Blend, parameters: MotionParameters, step_s: float, turned_deg
     factor = math.exp(min(max(parameters.shift_evidence * share * lead, -most), most))
     state.shifted = shifted = min(with_odds(state.shifted, factor), 1 - 1e-9)
     faded = -math.expm1(-share * parameters.independent_s / parameters.memory_s)
+    slower = parameters.memory_s / parameters.lasting_s
     for m in range(MEMBERS):
         gained = share * ((1 - shifted) * bank.log_likelihood[m] + shifted * bank.log_likelihood[MEMBERS + m])
         state.evidence[m] += gained - faded * state.evidence[m]
-        state.log_prior[m] += parameters.lasting_share * gained
+        state.lasting[m] += parameters.lasting_share * gained - faded * slower * state.lasting[m]
         misfit += state.weight[m] * ((1 - shifted) * bank.misfit[m] + shifted * bank.misfit[MEMBERS + m])
     state.surprise -= math.expm1(-step_s / _ACTIVITY_S) * (misfit - state.surprise)
     state.views += share
@@ -218,7 +222,7 @@ def credit(state: Blend, parameters: MotionParameters, step_s: float, turned_deg
 def weigh(state: Blend) -> None:
     """Missing a shift costs more than fearing one, so the covariance gives it better odds than the mean does."""
     for m in range(MEMBERS):
-        state.weight[m] = state.log_prior[m] + state.evidence[m]
+        state.weight[m] = state.log_prior[m] + state.lasting[m] + state.evidence[m]
     filter_bank.normalise(state.weight)
     _share_out(state, 1.0, state.bank.weight)
     _share_out(state, state.caution, state.doubt)

@@ -45,7 +45,8 @@ class Horizontal(KernelState):
     memory_s: float = 12.0
     """Of the evidence for each filter."""
     lasting_share: float = 0.12
-    """Of that evidence, which never fades: a patient's direction of motion lasts."""
+    """Of that evidence, which fades far more slowly: a patient's direction of motion lasts."""
+    lasting_s: float = 300.0
     scale_rate: float = 0.04
     """How far each independent view moves the residual's size."""
     scaled_share: float = 0.2

@@ -22,6 +22,7 @@ ABLATIONS: dict[str, dict[str, float]] = {
     "wander": {"wander_mm2": 1e-9},
     "drifting filters": {"drifting_factor": 1.0},
     "prostate's habit": {"creep_ap_gain": 0.0},
+    "doubt of that habit": {"creep_ap_gain2": 1e-9},
     "hysteresis": {"band_gain2": 1e-9},
     "varying gain": {"varying_gain2": 1e-9},
     "less LR than AP": {"lr_share": 1.0},
