@@ -28,7 +28,8 @@ _NO_VIEW = View(0.0, 0.0, 0.0)
 
 class Clock:
     def __init__(self, settings: TimingSettings, kv_interval_s: float | None = None) -> None:
-        self._sources = {source: SourceClock(settings) for source in ("kv", "mv", "breathing")}
+        self._sources = {source: SourceClock(settings) for source in ("mv", "breathing")}
+        self._sources["kv"] = SourceClock(settings, SILENCE_INTERVALS * (kv_interval_s or 0.0))
         self._interval_s, self._least_wait_s = kv_interval_s, settings.budget_ms / 1000
         self.time_s = -math.inf
         """Of the latest good measurement. It never runs backwards."""

@@ -26,8 +26,9 @@ class TimingSettings(Settings):
 
 
 class SourceClock:
-    def __init__(self, settings: TimingSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: TimingSettings, longest_gap_s: float = 0.0) -> None:
+        """Between triggered frames, a gap of up to `longest_gap_s` is no pause."""
+        self._settings, self._unbroken_s = settings, max(PAUSE_S, longest_gap_s)
         self.good_s = -math.inf
         """The latest good stamp."""
         self._good: Exposure | None = None
@@ -54,7 +55,7 @@ class SourceClock:
         if arrived_s is None and self._set_back and step_s < PAUSE_S and not self._recovered(exposure):
             return Fault.FRAMES_LAGGING
         # Against both, since one of a run of wild angles may fall near the last good one by chance.
-        unbroken = step_s < PAUSE_S and exposure.acquisition == previous.acquisition
+        unbroken = step_s < self._unbroken_s and exposure.acquisition == previous.acquisition
         if unbroken and not (
             self._can_turn(previous, exposure) and (good is previous or self._can_turn(good, exposure))
         ):

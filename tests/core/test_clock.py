@@ -46,6 +46,11 @@ def test_no_frame_in_a_run_of_wild_angles_passes():
     assert found == [NO_FAULT, *[Fault.GANTRY_SPEED] * 30, NO_FAULT]
 
 
+def test_the_gap_between_triggered_frames_is_no_pause_in_which_the_gantry_may_go_anywhere():
+    found = faults_of((0, 0), (3, 18), (6, 83), (9, 54), (12, 72), (40, 250), clock=Clock(TimingSettings(), 3))
+    assert found == [NO_FAULT, NO_FAULT, Fault.GANTRY_SPEED, NO_FAULT, NO_FAULT, NO_FAULT]
+
+
 def test_one_wrong_time_or_missing_angle_costs_one_frame():
     assert faults_of((5, 0), (1, 1), (5.4, 2)) == [NO_FAULT, Fault.TIME_BACKWARDS, NO_FAULT]
     assert faults_of((5, 0), (5, 0), (5.4, 2)) == [NO_FAULT, Fault.TIME_BACKWARDS, NO_FAULT]
