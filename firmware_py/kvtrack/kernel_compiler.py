@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import binding as llvm
-from numba.core import compiler, ir
+from numba.core import compiler, ir, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import AnalysisPass, register_pass
 from numba.core.registry import CPUDispatcher
-from numba.core.typed_passes import AnnotateTypes
+from numba.core.typed_passes import AnnotateTypes, NopythonRewrites
 from numba.core.types.misc import unliteral
+from numba.core.untyped_passes import InlineClosureLikes
 
 from kvtrack import compile_notice
 
@@ -28,6 +29,8 @@ _OPTIONS = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+_FOR_ARRAY_EXPRESSIONS_AND_CLOSURES = (NopythonRewrites, InlineClosureLikes)
+"""Kernels are plain loops, so these passes would only take time."""
 _NUMBA_NAMES, _WRAPPER_NAMES = "_ZN", "_ZN7cpython"
 
 
@@ -47,7 +50,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
 
     def _compile_whole(self, arguments: tuple[Any, ...], _: None) -> Any:
         compile_notice.give()
-        with _collector_paused():
+        with _collector_paused(), _signatures_remembered():
             self._part.compile(arguments)
             part = self._part.overloads[tuple(arguments)]
             context = _counting(part.target_context, _holds_memory(part.target_context, part.signature.return_type))
@@ -72,6 +75,7 @@ class _Part(CPUDispatcher):  # type: ignore[misc]
 class _PartCompiler(compiler.CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.passes = [entry for entry in passes.passes if entry[0] not in _FOR_ARRAY_EXPRESSIONS_AND_CLOSURES]
         passes.add_pass_after(_CountOnlyIfNeeded, AnnotateTypes)
         passes.finalize()
         return [passes]
@@ -163,6 +167,26 @@ class _WholeLibrary(_PartLibrary):
         passes = builder.getModulePassManager()
         passes.add_refprune_pass()
         passes.run(self._final_module, builder)
+
+
+_signatures: dict[tuple[Any, ...], Any] = {}
+
+
+@contextlib.contextmanager
+def _signatures_remembered() -> Iterator[None]:
+    """Numba tries every template of `+` or `[]` afresh wherever it meets one, and the same types give the same."""
+    resolve = types.Function.get_call_type
+
+    def remembered(function: Any, context: Any, args: Any, kws: Any) -> Any:
+        if (key := (function, *args, *dict(kws).items())) not in _signatures:
+            _signatures[key] = resolve(function, context, args, kws)
+        return _signatures[key]
+
+    types.Function.get_call_type = remembered
+    try:
+        yield
+    finally:
+        types.Function.get_call_type = resolve
 
 
 @contextlib.contextmanager

@@ -101,11 +101,12 @@ def observe(
     filter_bank.observe(bank, si_mm, noise_mm2, TAIL_DEGREES)
     counted_s = min(step_s, 3 * parameters.si_independent_s)
     kept, share = math.exp(-counted_s / parameters.si_memory_s), -math.expm1(-step_s / parameters.si_independent_s)
+    least = -math.inf
     for lane in range(LANES):
         # Without a signal there is nothing to choose between a filter that would follow one and its fellow.
         alike = lane if state.guided else lane % FREE
         state.evidence[lane] = kept * state.evidence[lane] + share * bank.log_likelihood[alike]
-    least = state.evidence.max() - MOST_LEAD
+        least = max(least, state.evidence[lane] - MOST_LEAD)
     for lane in range(LANES):
         state.evidence[lane] = max(state.evidence[lane], least)
     weigh(state, state.guided)
