@@ -175,18 +175,19 @@ _signatures: dict[tuple[Any, ...], Any] = {}
 @contextlib.contextmanager
 def _signatures_remembered() -> Iterator[None]:
     """Numba tries every template of `+` or `[]` afresh wherever it meets one, and the same types give the same."""
-    resolve = types.Function.get_call_type
+    patched: Any = types.Function
+    resolve = patched.get_call_type
 
     def remembered(function: Any, context: Any, args: Any, kws: Any) -> Any:
         if (key := (function, *args, *dict(kws).items())) not in _signatures:
             _signatures[key] = resolve(function, context, args, kws)
         return _signatures[key]
 
-    types.Function.get_call_type = remembered
+    patched.get_call_type = remembered
     try:
         yield
     finally:
-        types.Function.get_call_type = resolve
+        patched.get_call_type = resolve
 
 
 @contextlib.contextmanager

@@ -108,7 +108,7 @@ class Shifts(KernelState):
     """A breathing target's rises at this share of that rate."""
     shift_at_pause: float = 0.0008
     """The probability of one while nobody was watching, and someone could have moved the couch."""
-    across_step_mm: float = 5.5
+    across_step_mm: float = 5.0
     """A sudden step of this size across the beam has even odds of having come with one."""
     paused_step_mm: float = 4.0
     """After a pause, in which the target may simply have drifted, it takes this much more."""
