@@ -95,7 +95,7 @@ def ablation(cohort: Cohort, folds: Folds) -> Iterator[Row]:
             "Loss added, %": cell(100 * float(np.mean(changes)), 1),
             "Patients it helps": f"{np.sum(np.greater(changes, 0))} of {len(changes)}",
         }
-        yield Row("Without one term", term.capitalize(), "", cells)
+        yield Row("Without one term", term[0].upper() + term[1:], "", cells)
 
 
 def as_yaml(parameters: MotionParameters) -> str:
