@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+from pydantic import Field
 
 from kvtrack import events
 from kvtrack.belief import Belief
@@ -15,6 +16,7 @@ from kvtrack.config import CoreSettings
 from kvtrack.errors import InputError
 from kvtrack.frame import Beam, Breathing, Couch, Exposure, Frame, Sightings, Tick
 from kvtrack.geometry import Panel, Vector, View
+from kvtrack.motion.settings import StoredMotionSettings
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, State
@@ -32,6 +34,12 @@ _COMMANDS: dict[str, type[events.Command]] = {
     "resume": events.Resumed,
 }
 _COMMAND_NAMES = {command: name for name, command in _COMMANDS.items()}
+
+
+class StoredSettings(CoreSettings):
+    """The settings that made some results. Only running their method needs its package."""
+
+    motion: StoredMotionSettings = Field(default_factory=StoredMotionSettings)
 
 
 class Timing(NamedTuple):
@@ -156,7 +164,7 @@ class Record:
             raise InputError(self.journal, "does not start with a record's header")
         if self.header["format"] > FORMAT:
             raise InputError(self.journal, f"is in format {self.header['format']}, which needs a newer kvtrack")
-        self.settings = validate(CoreSettings, self.header.get("settings"), self.journal, "settings")
+        self.settings = validate(StoredSettings, self.header.get("settings"), self.journal, "settings")
         self.plan = validate(Plan, self.header.get("plan"), self.journal, "plan")
 
     def lines(self) -> Iterator[tuple[int, dict[str, Any]]]:

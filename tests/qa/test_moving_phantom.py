@@ -284,16 +284,36 @@ def test_an_excursion_along_the_beam_is_explained(tmp_path):
     assert "with the kV source near 90° or 270°" in words
 
 
-def test_a_platform_that_was_restarted_at_the_shift_gets_a_second_start(tmp_path):
+@pytest.mark.parametrize(("pause_s", "needs_the_option"), [(10, False), (300, True)])
+def test_a_platform_that_was_restarted_at_the_shift_gets_a_second_start(tmp_path, pause_s, needs_the_option):
+    """After the long pause, one start leaves a whole stretch outside the trace, though it was tracked."""
+
     def wandering(time_s):
         return np.abs(breathing(time_s)) / 5 + excursion(time_s)
 
-    recording = Recording(tmp_path).arc(35, lambda time_s: wandering(time_s - STARTED_S)).pause(10)
+    recording = Recording(tmp_path).arc(35, lambda time_s: wandering(time_s - STARTED_S)).pause(pause_s)
     recording.do(CouchShifted(tuple(-AWAY_MM)))
-    record = recording.pause(5).arc(30, lambda time_s: wandering(time_s - 10.6) - AWAY_MM).end()
+    record = recording.pause(5).arc(30, lambda time_s: wandering(time_s - pause_s - 0.6) - AWAY_MM).end()
     findings = interruption_test(record, write_trace(tmp_path, wandering), None, DEFAULT, restarted=True)
     assert not findings.failures
-    assert float(findings.facts["Fitted offset, start 2"].split()[3]) == pytest.approx(10.6, abs=0.05)
+    assert float(findings.facts["Fitted offset, start 2"].split()[3]) == pytest.approx(pause_s + 0.6, abs=0.05)
+    one_start = interruption_test(record, write_trace(tmp_path, wandering), None, DEFAULT)
+    assert one_start.passed != needs_the_option
+    for failure in one_start.failures:
+        assert failure.advice.startswith("No one start lays the trace on the whole run")
+        assert failure.advice.endswith("add --restarted.")
+
+
+def test_frames_tracked_after_the_trace_ended_are_not_called_too_few(tmp_path):
+    def wandering(time_s):
+        return np.abs(breathing(time_s)) / 5 + excursion(time_s)
+
+    recording = Recording(tmp_path).arc(50, lambda time_s: wandering(time_s - STARTED_S)).pause(60)
+    recording.do(CouchShifted(tuple(-AWAY_MM)))
+    record = recording.pause(5).arc(20).end()
+    findings = interruption_test(record, write_trace(tmp_path, wandering), None, DEFAULT)
+    (compared,) = [one for one in findings.failures if one.name == "Frames compared"]
+    assert "tracked positions were left out, because they fall before or after the trace" in compared.advice
 
 
 def test_interruption_fails_without_a_hold_or_a_shift(tmp_path):

@@ -78,6 +78,27 @@ def test_a_table_says_whose_each_run_is(results):
         cohort([results], jobs=1)
 
 
+def test_tables_in_memory_and_patients_named_in_python(results):
+    files = [results / name / f"{day}.positions.csv" for name in ("Ann", "Cat") for day in (0, 1)]
+    tables, expected = [pd.read_csv(file) for file in files], cohort(files, jobs=1).margins
+    for runs, patients in (
+        (tables, ["a", "A", 7, 7]),
+        ([tables[0].set_index("time_s"), files[1], results / "Cat"], pd.Series(["a", "a", "c"])),
+        ([], {results / "Ann": "a", str(results / "Cat"): "c"}),
+    ):
+        pd.testing.assert_frame_equal(cohort(runs, patients, jobs=1).margins, expected)
+    for runs, patients, message in (
+        (tables, None, "patients: a table in memory has no plan or path, so give a list"),
+        (tables, ["a"], "patients: expected a name or a number for each of the 4 runs"),
+        ([tables[0], tables[1].drop(columns="state")], [1, 2], "table 2.*it has no column state"),
+        ([files[0], results / "Ann"], [1, 2], "is given to two patients"),
+        (files, {results / "Ann": "a"}, "Cat.*is not in patients"),
+        ([3], None, "runs: expected paths or tables of positions, not int"),
+    ):
+        with pytest.raises(InputError, match=message):
+            cohort(runs, patients, jobs=1)
+
+
 def test_records_are_grouped_by_plan_and_set_up_can_be_skipped(tmp_path):
     for day, label in enumerate(("Doe", "Roe", "Doe")):
         Recording(tmp_path / str(day), label=label).arc(20, lambda at_s: (0, 2 if at_s < 15 else 1, 0)).end()

@@ -24,6 +24,11 @@ def test_a_run_with_a_couch_shift_is_inferred_as_kim_saw_it_and_names_nobody(tmp
     centroid, out = write_centroids(tmp_path / "centroid.txt", SEEDS_MM[[2, 0, 1]]), tmp_path / "out"
     arguments = [write_run(tmp_path / "run"), "--centroid", centroid, "--machine", "Varian-OBI", "--out", out]
     run("import-kim", *arguments)
+    for command in (["qa", "static", out, "--moved-mm", *OFF_MM[:2], 8], ["report", out], ["cohort", out]):
+        with pytest.raises(
+            InputError, match=r"no positions yet.*`kvtrack infer sightings.csv --plan plan.yaml --out \.`"
+        ):
+            run(*command, "--out", tmp_path / "refused")
     run("infer", out / "sightings.csv", "--plan", out / "plan.yaml", "--out", out)
     sightings, kim, ours = (pd.read_csv(out / f"{name}.csv") for name in ("sightings", "kim", "sightings.positions"))
     assert sightings.loc[[99, 100], "couch_lr_mm":"couch_ap_mm"].to_numpy().tolist() == [[0, 0, 0], [-2, 5, 4]]

@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 import kvtrack
+from kvtrack.frame import LostFrame
+from kvtrack.safety.faults import Fault
 from research.running import run
 from research.tutorial import BLOCKS, Crossing, install_crossing
 from study.test_study import write_trace
@@ -61,6 +63,25 @@ def test_a_method_of_your_own_works_by_entry_point_and_as_an_object(tutorial, tm
     assert f"<b>{rms_mm['blend'].iloc[0]:.2f}</b>" in (tmp_path / "study" / "report.html").read_text()
 
 
+def test_plot_takes_other_tables_with_or_without_names(tutorial):
+    tracked, truth = kvtrack.track(tutorial["frames"], tutorial["scan"].plan), tutorial["scan"].truth
+    for beside, names in ((truth, ["Other"]), ([truth, truth], ["Other 1", "Other 2"]), ({"Truth": truth}, ["Truth"])):
+        lines = kvtrack.plot(tracked, beside=beside).axes[1].lines
+        assert [line.get_label() for line in lines] == ["Tracked", *names]
+        assert list(lines[-1].get_ydata()) == truth["si_mm"].tolist()
+
+
+def test_a_plan_can_be_a_dictionary(tutorial):
+    tracked = kvtrack.track(tutorial["frames"], tutorial["scan"].plan.model_dump(mode="json"))
+    pd.testing.assert_frame_equal(tracked.positions, tutorial["from_arrays"])
+
+
+def test_a_pipeline_holds_for_a_lost_frame_as_infer_does(tutorial):
+    rows, pipeline = kvtrack.measurements(tutorial["sightings"][:60]), kvtrack.start_pipeline(tutorial["scan"].plan)
+    results = [pipeline.step(row) for row in [*rows, LostFrame(Fault.UNREADABLE_FRAME, "cut short")]]
+    assert kvtrack.positions_table(results).iloc[-1][["beam_hold", "fault"]].tolist() == [1, "unreadable_frame"]
+
+
 GEOMETRY = {"time_s": [0, 1], "angle_deg": 0, "pitch_mm": 0.8, "sdd_mm": 1536}
 
 
@@ -75,6 +96,23 @@ GEOMETRY = {"time_s": [0, 1], "angle_deg": 0, "pitch_mm": 0.8, "sdd_mm": 1536}
         (lambda s: kvtrack.track(s.frames), "plan: is needed"),
         (lambda _: kvtrack.frames_from(np.ones((3, 8, 8)), **GEOMETRY), "time_s: expected one number, or one for"),
         (lambda _: kvtrack.frames_from(-np.ones((2, 8, 8)), **GEOMETRY), "not negative"),
+        (lambda _: kvtrack.frames_from([np.ones((8, 8)), np.ones((9, 9))], **GEOMETRY), "the same rows and columns"),
+        (
+            lambda _: kvtrack.frames_from(np.ones((2, 8, 8)), **GEOMETRY | {"time_s": pd.to_datetime([0, 1])}),
+            "not dates",
+        ),
+        (lambda s: kvtrack.track(s.frames, {"markers": 3}), "plan, markers: "),
+        (
+            lambda s: kvtrack.track(s.plan, list(s.frames[:2])),
+            "plan: expected a Plan, a dictionary of its keys or the path",
+        ),
+        (lambda s: kvtrack.track(s, s.plan), "frames: expected a folder or frames, but found Simulation"),
+        (lambda s: kvtrack.track([], s.plan), "frames: there are none"),
+        (lambda s: kvtrack.infer(s.sightings, site={"gate": {}}), "site: expected a path, not dict"),
+        (lambda s: kvtrack.start_pipeline(s.plan).step(np.ones((8, 8))), "not ndarray; kvtrack.frames_from makes"),
+        (lambda s: kvtrack.plot(s.truth, beside=s.sightings), "beside, Other: expected a table with the columns"),
+        (lambda s: kvtrack.plot(s.truth.assign(si_mm="up")), "must hold numbers"),
+        (lambda _: kvtrack.plot_frame(np.ones((8, 8))), "frame: expected one Frame"),
         (lambda _: kvtrack.simulate(colums=3), "colums: unknown key"),
     ],
 )

@@ -9,9 +9,9 @@ exec(EXAMPLE, _names := {})
 Crossing = _names["Crossing"]
 
 
-def install_crossing(folder, monkeypatch):
+def install_crossing(folder, monkeypatch, entry_point="my_methods:Crossing"):
     (folder / "my_methods.py").write_text(EXAMPLE)
     (about := folder / "my_methods-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: my_methods\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[kvtrack.methods]\ncrossing = my_methods:Crossing\n")
+    (about / "entry_points.txt").write_text(f"[kvtrack.methods]\ncrossing = {entry_point}\n")
     monkeypatch.syspath_prepend(folder)

@@ -18,7 +18,8 @@ def _installed(name: str) -> str:
     from importlib.metadata import entry_points
 
     if name not in (others := entry_points(group=ENTRY_POINTS).names):
-        raise ValueError(f"expected one of {', '.join([*BUILT_IN_METHODS, *sorted(others)])}")
+        known = ", ".join([*BUILT_IN_METHODS, *sorted(others)])
+        raise ValueError(f"expected one of {known}; for another method, install the package that provides it")
     return name
 
 
@@ -30,3 +31,10 @@ class MotionSettings(Settings):
     window_frames: Annotated[Whole, Field(ge=20, le=5000)] | None = None
     """How many recent frames a published method is fitted on; by default the paper's. `blend` has no window."""
     predict_ms: Annotated[Number, Field(ge=0, le=1000)] = 0.0
+
+
+class StoredMotionSettings(MotionSettings):
+    """As kept with results, which must open wherever they are taken."""
+
+    method: str = "blend"
+    """Need not be installed here."""

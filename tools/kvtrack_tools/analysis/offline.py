@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from kvtrack.clock import SILENCE_INTERVALS, TICK_S
 from kvtrack.config import CoreSettings, SiteSections
+from kvtrack.errors import InputError
 from kvtrack.events import Interrupted
-from kvtrack.frame import Breathing, Frame, LostFrame, Sightings, Tick
+from kvtrack.frame import Breathing, Frame, LostFrame, Measurement, Sightings, Tick
 from kvtrack.motion.estimator import Estimator
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
+from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.gate_settings import GateSettings
 from kvtrack.safety.result import Hold, Result, State
 from kvtrack.settings import load, validate
@@ -53,6 +55,36 @@ def offline_gate(settings: CoreSettings, plan: Plan | None) -> GateSettings:
     return settings.gate_for(plan).model_copy(update={"resume": "automatic"})
 
 
+class OfflinePipeline(Pipeline):
+    """The core, for measurements that come from a user and not from a driver. Its gate resumes by itself."""
+
+    def __init__(
+        self,
+        settings: CoreSettings,
+        plan: Plan | None,
+        marker_count: int | None,
+        estimator: Callable[[], Estimator] | None,
+    ) -> None:
+        settings = settings.model_copy(update={"gate": offline_gate(settings, plan)})
+        super().__init__(settings, plan and plan.model_copy(update={"gate": None}), marker_count, estimator)
+
+    def step(
+        self, measurement: Measurement | LostFrame, arrived_s: float | None = None, io_faults: Fault = NO_FAULT
+    ) -> Result:
+        """The verdict on one measurement, or a hold for a frame that was lost."""
+        if isinstance(measurement, LostFrame):
+            fault, source = measurement.fault, measurement.source
+            last = self.update(Interrupted(fault)) if source == "kv" else self.result
+            return Result(None, last.state, last.faults, last.hold, last.belief, source=source).held_for(fault)
+        if not isinstance(measurement, Frame | Sightings | Breathing | Tick):
+            raise InputError(
+                "step",
+                f"expected a Frame, Sightings, Breathing or Tick, not {type(measurement).__name__}; "
+                "kvtrack.frames_from makes frames of pixels, and kvtrack.measurements makes sightings of a table",
+            )
+        return super().step(measurement, arrived_s, io_faults)
+
+
 def run_offline(
     settings: CoreSettings,
     plan: Plan | None,
@@ -60,19 +92,13 @@ def run_offline(
     estimator: Callable[[], Estimator] | None = None,
 ) -> Iterator[Step]:
     """One step for each input, and one for each tick of coasting between them. None depends on a later input."""
-    settings = settings.model_copy(update={"gate": offline_gate(settings, plan)})
-    plan = plan and plan.model_copy(update={"gate": None})
     if plan is None:
         inputs = list(inputs)
         assert not any(isinstance(given, Frame) for given in inputs), "frames need a plan"
     count = None if plan else next((len(given.uv_mm) for given in inputs if isinstance(given, Sightings)), None)
-    pipeline = Pipeline(settings, plan, count, estimator)
+    pipeline = OfflinePipeline(settings, plan, count, estimator)
     for given in _with_ticks(inputs, plan.imaging.kv_interval_s if plan else None):
-        if isinstance(given, LostFrame):
-            result = pipeline.update(Interrupted(given.fault)) if given.source == "kv" else pipeline.result
-            unanswered = Result(None, result.state, result.faults, result.hold, result.belief, source=given.source)
-            yield Step(None, given, unanswered.held_for(given.fault))
-        elif isinstance(given, Frame):
+        if isinstance(given, Frame):
             result = pipeline.step(given)
             assert result.sightings
             yield Step(given, result.sightings, result)
@@ -108,5 +134,8 @@ def summary(results: list[Result]) -> str:
     tracked = sum(result.state is State.TRACKING for result in frames)
     permitted = sum(result.hold is Hold.NONE for result in frames)
     text = f"{len(frames)} frames, {tracked} tracked, beam permitted in {permitted}"
+    faults = Counter(name for result in frames for name in fault_names(result.faults))
+    if faults and not tracked:
+        text += " (the commonest fault was {}, in {})".format(*faults.most_common(1)[0])
     others = Counter(result.source for result in results if result.source != "kv")
     return "; ".join([text, *(f"{count} {_OTHER_ROWS[source]}" for source, count in others.items())])

@@ -1,6 +1,8 @@
 """One offline run, from the user's choices to its results. The commands and the Python interface both call this."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,23 +10,30 @@ from kvtrack.config import CoreSettings
 from kvtrack.errors import InputError, Source
 from kvtrack.frame import Frame, LostFrame, Sightings, Tick
 from kvtrack.motion.estimator import Estimator, MotionEstimator
-from kvtrack.motion.methods import DepthMethod
+from kvtrack.motion.methods import DepthMethod, OwnMethod
 from kvtrack.motion.parameters import FITTED, MotionParameters
-from kvtrack.pipeline import Pipeline
 from kvtrack.plan import PatientPosition, Plan
-from kvtrack.record import Record
+from kvtrack.record import Record, StoredSettings
 from kvtrack.safety.result import Result
 from kvtrack.settings import validate
 from kvtrack_drivers.scans.gaps import Gap
 from kvtrack_drivers.tables.sightings_file import TableRow
+from kvtrack_tools.analysis.arguments import as_path
 from kvtrack_tools.analysis.breathing import ExternalSignal
-from kvtrack_tools.analysis.offline import offline_gate, offline_settings, run_offline, write_positions, write_sightings
+from kvtrack_tools.analysis.offline import (
+    OfflinePipeline,
+    offline_settings,
+    run_offline,
+    write_positions,
+    write_sightings,
+)
 from kvtrack_tools.analysis.recorded import Lazy, record_at, stored_frames
 from kvtrack_tools.reports.run_file import write_run_file
 
 Method = str | DepthMethod | Callable[[], DepthMethod]
 """A method's name, an object for one fraction, or a class or function that makes one."""
-_METHOD_CALLS = ("locate", "refit", "shift")
+AnyPlan = Plan | Mapping[str, Any] | str | Path
+"""A plan, the keys of a plan file, or its path."""
 
 
 class Choices(NamedTuple):
@@ -42,16 +51,14 @@ class Choices(NamedTuple):
             planned_mm, marker_count, motion, lying, new_method() if new_method else None, self.parameters
         )
 
-    def pipeline(self, marker_count: int = 1) -> Pipeline:
-        """Its gate resumes by itself. A plan overrules `marker_count`."""
-        settings = self.settings.model_copy(update={"gate": offline_gate(self.settings, self.plan)})
-        plan = self.plan and self.plan.model_copy(update={"gate": None})
-        marker_count = len(plan.markers) if plan else marker_count
-        return Pipeline(settings, plan, marker_count, self.estimator(marker_count))
+    def pipeline(self, marker_count: int = 1) -> OfflinePipeline:
+        """A plan overrules `marker_count`."""
+        marker_count = len(self.plan.markers) if self.plan else marker_count
+        return OfflinePipeline(self.settings, self.plan, marker_count, self.estimator(marker_count))
 
 
 def choose(
-    plan: Plan | str | Path | None = None,
+    plan: AnyPlan | None = None,
     site: str | Path | None = None,
     tracker: str | None = None,
     method: Method | None = None,
@@ -60,25 +67,31 @@ def choose(
 ) -> Choices:
     """The options stand over the site file, and that over the record's own settings and plan."""
     name = method if isinstance(method, str) else None if method is None else "blend"
-    settings: CoreSettings = offline_settings(Path(site) if site else None, tracker, name, predict_ms)
+    settings: CoreSettings = offline_settings(
+        None if site is None else as_path(site, "site"), tracker, name, predict_ms
+    )
     if record:
         chosen = settings.model_dump(exclude_unset=True)
         sections = {key: keys | chosen.get(key, {}) for key, keys in record.settings.model_dump().items()}
-        settings, plan = validate(CoreSettings, sections, site or record.folder), plan or record.plan
-    if plan is not None:
-        plan = settings.check_plan(plan, "plan") if isinstance(plan, Plan) else settings.load_plan(Path(plan))
-    return Choices(settings, plan, None if method is None or isinstance(method, str) else method_maker(method))
+        settings, plan = (
+            validate(StoredSettings, sections, site or record.folder),
+            record.plan if plan is None else plan,
+        )
+    own = None if method is None or isinstance(method, str) else method_maker(method)
+    return Choices(settings, None if plan is None else _checked_plan(plan, settings), own)
+
+
+def _checked_plan(plan: AnyPlan, settings: CoreSettings) -> Plan:
+    if isinstance(plan, Mapping):
+        plan = validate(Plan, dict(plan), "plan")
+    if isinstance(plan, Plan):
+        return settings.check_plan(plan, "plan")
+    return settings.load_plan(as_path(plan, "plan", "a Plan, a dictionary of its keys or the path of its file"))
 
 
 def method_maker(method: Any) -> Callable[[], DepthMethod]:
-    def make() -> DepthMethod:
-        is_maker = isinstance(method, type) or (callable(method) and not hasattr(method, "locate"))
-        made: DepthMethod = method() if is_maker else method
-        if missing := [name for name in _METHOD_CALLS if not callable(getattr(made, name, None))]:
-            raise InputError("method", f"expected a name, or an object with {', '.join(missing)}")
-        return made
-
-    return make
+    """A deep copy of what this returns holds a copy of the user's object."""
+    return partial(OwnMethod, method)
 
 
 class Run(NamedTuple):
@@ -137,8 +150,7 @@ def track_frames(
     settings, plan = choices.settings, choices.plan
     if plan is None:
         raise InputError("plan", "is needed to track frames")
-    if refine and choices.new_method:
-        raise InputError("refine", "takes a method only by its name")
+    unused_method = _copies_of(choices.new_method) if refine and choices.new_method else None
     seen, results = [], []
     inputs = signal.among(frames) if signal else frames
     for index, step in enumerate(run_offline(settings, plan, inputs, choices.estimator(len(plan.markers)))):
@@ -147,10 +159,25 @@ def track_frames(
         watch(index, step.frame, step.result)
     if not refine:
         return Run(choices, seen, results)
-    return _refined(frames, Run(choices, seen, results), plan, signal is not None)
+    return _refined(frames, Run(choices, seen, results), plan, signal is not None, unused_method)
 
 
-def _refined(frames: Sequence[Frame | TableRow], live: Run, plan: Plan, signal_added: bool) -> Run:
+def _copies_of(new_method: Callable[[], DepthMethod]) -> Callable[[], DepthMethod]:
+    """Each pass over the scan gets the user's object as it is now, before it has learned from any."""
+    try:
+        unused = deepcopy(new_method)
+    except Exception as error:
+        raise InputError("method", "refine needs copies of it, and it cannot be copied; give its class") from error
+    return lambda: deepcopy(unused)()
+
+
+def _refined(
+    frames: Sequence[Frame | TableRow],
+    live: Run,
+    plan: Plan,
+    signal_added: bool,
+    new_method: Callable[[], DepthMethod] | None,
+) -> Run:
     from kvtrack_tools.scans.refine import refine_sightings
     from kvtrack_tools.scans.trajectory import whole_scan_results
 
@@ -163,4 +190,4 @@ def _refined(frames: Sequence[Frame | TableRow], live: Run, plan: Plan, signal_a
     better = refine_sightings(scan, plan, settings.markers, forwards, [live.results[row] for row in indices])
     for row, sightings in zip(indices, better, strict=True):
         seen[row] = sightings
-    return Run(live.choices, seen, whole_scan_results(settings, plan, seen))
+    return Run(live.choices, seen, whole_scan_results(settings, plan, seen, new_method))

@@ -1,19 +1,65 @@
 """Which fractions a cohort holds, and whose they are."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
 
 from kvtrack.errors import InputError
 from kvtrack.record import JOURNAL
 from kvtrack_drivers.files import natural_order
 from kvtrack_drivers.tables.table import Table
+from kvtrack_tools.analysis.arguments import as_path, one_or_many
 from kvtrack_tools.cohort.fraction import Fraction
 from kvtrack_tools.reports.run_file import POSITIONS
+from kvtrack_tools.reports.timelines import check_inferred
 
 MAX_RUNS = 20_000
 MAX_DEPTH = 4
 _COLUMNS = ("run", "patient")
+_A_RUN = "paths or tables of positions"
+
+Run = str | Path | pd.DataFrame
+Whose = str | Path | Mapping[str, Hashable] | Mapping[Path, Hashable] | Iterable[Hashable]
+
+
+class Member(NamedTuple):
+    path: Path
+    """For a table in memory, only a name."""
+    patient: str = ""
+    table: pd.DataFrame | None = None
+
+
+def members(runs: Sequence[Run], patients: Whose | None) -> list[Member]:
+    """With no `patients`, each one's patient is left empty."""
+    if patients is None or isinstance(patients, str | Path | Mapping):
+        if any(isinstance(run, pd.DataFrame) for run in runs):
+            raise InputError("patients", "a table in memory has no plan or path, so give a list of each run's patient")
+        paths = find_runs(as_path(run, "runs", _A_RUN) for run in runs)
+        if patients is None:
+            return [Member(path) for path in paths]
+        if not isinstance(patients, Mapping):
+            return [Member(*pair) for pair in read_patients(Path(patients), paths).items()]
+        named = {one.path: one for one in _paired(list(patients), list(patients.values()))}
+        for path in paths:
+            if path not in named:
+                raise InputError(path, "is not in patients")
+        return [named[path] for path in paths or named]
+    return _paired(runs, one_or_many(patients))
+
+
+def _paired(runs: Sequence[Run], patients: Sequence[object]) -> list[Member]:
+    if len(patients) != len(runs) or not all(pd.api.types.is_scalar(one) and pd.notna([one]).all() for one in patients):
+        raise InputError("patients", f"expected a name or a number for each of the {len(runs)} runs")
+    found: dict[Path, Member] = {}
+    for number, (run, given) in enumerate(zip(runs, patients, strict=True), 1):
+        patient, table = str(given).casefold(), run if isinstance(run, pd.DataFrame) else None
+        for path in find_runs([as_path(run, "runs", _A_RUN)]) if table is None else [Path(f"table {number}")]:
+            if found.setdefault(path, Member(path, patient, table)).patient != patient:
+                raise InputError(path, "is given to two patients")
+    return list(found.values())
 
 
 def find_runs(paths: Iterable[Path]) -> list[Path]:
@@ -26,6 +72,7 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
             if len(runs) > MAX_RUNS:
                 raise InputError(path, f"a cohort takes at most {MAX_RUNS:,} records or tables")
         if not found:
+            check_inferred(path)
             raise InputError(path, f"holds no record and no {POSITIONS}" if path.exists() else "does not exist")
     return list(runs)
 

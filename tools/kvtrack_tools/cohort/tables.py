@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from kvtrack.errors import InputError
 from kvtrack.geometry import Floats
 from kvtrack.tables import AXES
+from kvtrack_tools.analysis.arguments import one_or_many
 from kvtrack_tools.analysis.parallel import on_each
 from kvtrack_tools.cohort.fraction import (
     AS_GATED,
@@ -22,7 +24,7 @@ from kvtrack_tools.cohort.fraction import (
     read_fraction,
 )
 from kvtrack_tools.cohort.margins import Patients, by_patient, population
-from kvtrack_tools.cohort.members import find_runs, patients_by_plan, pseudonyms, read_patients
+from kvtrack_tools.cohort.members import Run, Whose, members, patients_by_plan, pseudonyms
 
 SHARED_TABLES = ("fractions", "patients", "margins", "duty_cycle", "holds")
 
@@ -40,28 +42,40 @@ class Cohort(NamedTuple):
 
 
 def cohort(
-    runs: Iterable[str | Path] = (), patients: str | Path | None = None, *, skip_s: float = 0.0, jobs: int | None = None
+    runs: Run | Iterable[Run] = (), patients: Whose | None = None, *, skip_s: float = 0.0, jobs: int | None = None
 ) -> Cohort:
     """Motion statistics, margins, duty cycles and holds of many fractions.
 
-    `runs` are records, tables of positions, or folders of them. `patients` is a CSV file with the columns `run` and
-    `patient`; without it, fractions with the same plan are one patient's. `skip_s` leaves out each fraction's start.
+    `runs` are records, files of positions, folders of them, or tables of positions in memory. `patients` is a list
+    with one for each of `runs`, a dictionary from paths to patients, or a CSV file with the columns `run` and
+    `patient`. Without it, fractions with the same plan are one patient's. `skip_s` leaves out each fraction's start.
     """
     if not 0 <= skip_s < np.inf:
         raise InputError("--skip-s", "expected a number of seconds from 0")
-    paths = find_runs(map(Path, [runs] if isinstance(runs, str | Path) else runs))
-    named = read_patients(Path(patients), paths) if patients else None
-    if not (paths := list(named or paths)):
+    if not (given := members(one_or_many(runs), patients)):
         raise InputError("cohort", "needs records or tables of positions, as arguments or in --patients")
-    read = on_each(lambda path: read_fraction(path, skip_s), paths, "Reading fractions", jobs)
+    read = on_each(lambda one: _read(one.path, one.table, skip_s), given, "Reading fractions", jobs)
     # Each of the records that a restart split a fraction into gives the whole fraction.
-    whole = {fraction.path.resolve(): (path, fraction) for path, fraction in zip(paths, read, strict=True)}
-    tracked = {path: fraction for path, fraction in whole.values() if fraction.seconds[UNGATED]}
+    whole = {fraction.path.resolve(): (one.patient, fraction) for one, fraction in zip(given, read, strict=True)}
+    tracked = [(patient, fraction) for patient, fraction in whole.values() if fraction.seconds[UNGATED]]
     if not tracked:
         raise InputError("cohort", "nothing was tracked in any fraction" + " after --skip-s" * bool(skip_s))
-    fractions = list(tracked.values())
-    whose: Sequence[Hashable] = [named[path] for path in tracked] if named else patients_by_plan(fractions)
+    fractions = [fraction for _, fraction in tracked]
+    whose: Sequence[Hashable] = patients_by_plan(fractions) if patients is None else [patient for patient, _ in tracked]
     return _tabulate(fractions, pseudonyms(whose), len(whole) - len(tracked))
+
+
+def _read(path: Path, table: pd.DataFrame | None, skip_s: float) -> Fraction:
+    """A table in memory goes through a file, so that it is checked and read exactly as a file is."""
+    if table is None:
+        return read_fraction(path, skip_s)
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "positions.csv")
+        table.to_csv(file, index=table.index.name == "time_s" and "time_s" not in table)
+        try:
+            return read_fraction(file, skip_s)._replace(path=path)
+        except InputError as error:
+            raise InputError(path, error.cause, error.place) from None
 
 
 def _tabulate(fractions: list[Fraction], names: list[str], untracked: int) -> Cohort:

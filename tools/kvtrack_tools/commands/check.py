@@ -5,9 +5,14 @@ def command(config: options.Config) -> None:
     """Check a site file and its plan, and print every value that the service would use."""
     import yaml
 
+    from kvtrack.motion.settings import BUILT_IN_METHODS
     from kvtrack_tools.site import load_site
 
     site = load_site(config)
+    if site.config.motion.method not in BUILT_IN_METHODS:
+        from kvtrack.motion.methods import depth_method
+
+        depth_method(site.config.motion)
     effective = site.config.model_dump(mode="json") | {
         "gate": site.config.gate_for(site.plan).model_dump(mode="json"),
         "outputs": [output.model_dump(mode="json") for output in site.outputs],

@@ -11,6 +11,7 @@ from kvtrack.frame import Beam, Exposure, Frame
 from kvtrack.geometry import Floats, Panel, View
 from kvtrack_drivers.files import MAX_SIDE_PIXELS, MIN_SIDE_PIXELS
 from kvtrack_drivers.tables.sightings_file import TableRow
+from kvtrack_tools.analysis.arguments import as_path
 from kvtrack_tools.analysis.recorded import Lazy
 from kvtrack_tools.analysis.runs import open_frames
 
@@ -33,7 +34,7 @@ def open_scan(folder: str | Path, site: str | Path | None = None) -> Sequence[Fr
     A frame that cannot be read is a `LostFrame`. A record's breathing samples come between its frames. `site` is a site
     file, whose signs, units and flex apply.
     """
-    return open_frames(Path(folder), Path(site) if site else None).frames
+    return open_frames(as_path(folder, "folder"), None if site is None else as_path(site, "site")).frames
 
 
 def frames_from(
@@ -55,7 +56,10 @@ def frames_from(
     the source's. The isocentre projects to the middle of the image unless its pixel is given. `full_scale` is the value
     at which the panel saturates; by default no pixel counts as saturated, unless it is 65535 in a 16-bit array.
     """
-    stack = np.asarray(pixels)
+    try:
+        stack = np.asarray(pixels)
+    except ValueError:
+        raise InputError("pixels", "every image must have the same rows and columns") from None
     stack = stack[None] if stack.ndim == 2 else stack
     if stack.ndim != 3 or not len(stack) or stack.dtype.kind not in "iuf":
         raise InputError("pixels", "expected an array of numbers, as (frames, rows, columns)")
@@ -90,6 +94,8 @@ def frames_from(
 def _for_each_frame(name: str, values: ArrayLike, count: int) -> Floats:
     low, high = _RANGES[name]
     try:
+        if np.asarray(values).dtype.kind in "mM":
+            raise InputError(name, "expected plain numbers, not dates or durations")
         each = np.broadcast_to(np.asarray(values, np.float64), count)
     except (TypeError, ValueError):
         raise InputError(name, f"expected one number, or one for each of the {count} frames") from None

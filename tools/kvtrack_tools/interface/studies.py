@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from kvtrack_tools.analysis.arguments import as_path, one_or_many
 from kvtrack_tools.analysis.runs import Method
 from kvtrack_tools.analysis.table_files import check_free
 from kvtrack_tools.study.fraction import Timing
@@ -16,7 +17,7 @@ from kvtrack_tools.study.tables import tabulate
 
 def study(
     traces: str | Path | Iterable[str | Path],
-    methods: Iterable[Method] = (),
+    methods: Method | Iterable[Method] = (),
     *,
     breathing: str | Path | None = None,
     sweep: bool = True,
@@ -30,8 +31,8 @@ def study(
     five built in. Each fraction gets a copy of an object. With `out`, the CSV files and the report are written there.
     """
     check_free((Path(out) / name for name in FILE_NAMES) if out else (), overwrite)
-    chosen, timing = choose_methods([methods] if isinstance(methods, str) else methods), Timing()
-    paths = list(map(Path, [traces] if isinstance(traces, str | Path) else traces))
+    chosen, timing = choose_methods(one_or_many(methods)), Timing()
+    paths = [as_path(trace, "traces", "files or folders") for trace in one_or_many(traces)]
     fractions = load_fractions(paths, [], timing, Path(breathing) if breathing else None)
     made = run_study(fractions, timing, chosen, choose_sweep_groups(fractions, []) if sweep else [], jobs)
     tables = tabulate(made)

@@ -9,18 +9,20 @@ import pandas as pd
 
 from kvtrack.errors import InputError
 from kvtrack.frame import Breathing, Frame, LostFrame
-from kvtrack.pipeline import Pipeline
 from kvtrack.plan import MAX_MARKERS, Plan
 from kvtrack.record import Entry, Record
 from kvtrack.settings import load
 from kvtrack_drivers.tables.sightings_file import TableRow
+from kvtrack_tools.analysis.arguments import as_path, one_or_many
 from kvtrack_tools.analysis.changes import Change, changes, with_gate
+from kvtrack_tools.analysis.offline import OfflinePipeline
 from kvtrack_tools.analysis.recorded import Lazy, as_measured, record_at
 from kvtrack_tools.analysis.replay import what_if
-from kvtrack_tools.analysis.runs import Method, choose, infer_rows, open_frames, track_frames
+from kvtrack_tools.analysis.runs import AnyPlan, Method, choose, infer_rows, open_frames, track_frames
 from kvtrack_tools.interface.tables import Table, external_signal, measurements, positions_table, sightings_table
 
 AnyPath = str | Path
+_TO_MAKE_FRAMES = "kvtrack.frames_from gives an array of pixels its geometry"
 
 
 class Tracked(NamedTuple):
@@ -43,12 +45,12 @@ class Replayed(NamedTuple):
 
 def read_plan(path: AnyPath) -> Plan:
     """A plan file, checked."""
-    return load(Plan, Path(path))
+    return load(Plan, as_path(path, "plan"))
 
 
 def infer(
     sightings: Table,
-    plan: Plan | AnyPath | None = None,
+    plan: AnyPlan | None = None,
     method: Method | None = None,
     *,
     predict_ms: float | None = None,
@@ -69,7 +71,7 @@ def infer(
 
 def track(
     frames: AnyPath | Iterable[Frame | TableRow],
-    plan: Plan | AnyPath | None = None,
+    plan: AnyPlan | None = None,
     *,
     tracker: str | None = None,
     method: Method | None = None,
@@ -92,7 +94,9 @@ def track(
     if isinstance(frames, str | Path):
         scan = open_frames(Path(frames), Path(site) if site else None).frames
     else:
-        given = frames if isinstance(frames, Lazy) else list(frames)
+        given = frames if isinstance(frames, Lazy) else one_or_many(frames)
+        if not given:
+            raise InputError("frames", "there are none")
         scan = Lazy(range(len(given)), lambda index: _own_copy(given[index]))
     run = track_frames(scan, choices, external_signal(breathing, breathing_start_s), refine)
     return Tracked(sightings_table(run.seen, len(choices.plan.markers)), positions_table(run.results))
@@ -104,18 +108,18 @@ def _own_copy(one: Frame | TableRow) -> Frame | TableRow:
         return replace(one, pixels=one.pixels.astype("int32", order="C"))
     if isinstance(one, Breathing | LostFrame):
         return one
-    raise InputError("frames", "expected frames; kvtrack.frames_from gives an array of pixels its geometry")
+    raise InputError("frames", f"expected a folder or frames, but found {type(one).__name__}; {_TO_MAKE_FRAMES}")
 
 
 def start_pipeline(
-    plan: Plan | AnyPath | None = None,
+    plan: AnyPlan | None = None,
     *,
     marker_count: int = 1,
     tracker: str | None = None,
     method: Method | None = None,
     predict_ms: float | None = None,
     site: AnyPath | None = None,
-) -> Pipeline:
+) -> OfflinePipeline:
     """The service's own core for one fraction. Its `step` takes one measurement and returns a `Result`.
 
     A measurement is a `Frame`, `Sightings`, a `Breathing` sample, or a `Tick` that asks for a verdict between frames.
@@ -128,7 +132,7 @@ def start_pipeline(
 
 def read_record(path: AnyPath) -> Recorded:
     """What the service saw and sent in one fraction. All times are put on the kV imager's clock."""
-    record = Record(Path(path))
+    record = Record(as_path(path, "record"))
     return Recorded(*_tables(list(record.entries()), record.plan), record.plan)
 
 
@@ -138,7 +142,7 @@ def replay(
     method: Method | None = None,
     tracker: str | None = None,
     gate: float | dict[str, Any] | AnyPath | None = None,
-    plan: Plan | AnyPath | None = None,
+    plan: AnyPlan | None = None,
     predict_ms: float | None = None,
     site: AnyPath | None = None,
 ) -> Replayed:
@@ -146,7 +150,7 @@ def replay(
 
     `gate` is a tolerance in millimetres, or keys of a gate, such as `{"margin_mm": 1}`. The gate resumes by itself.
     """
-    record = Record(Path(path))
+    record = Record(as_path(path, "record"))
     outcome = what_if(record, with_gate(choose(plan, site, tracker, method, predict_ms, record), gate))
     return Replayed(*_tables(outcome.replayed, record.plan), pd.DataFrame(changes(outcome), columns=Change._fields))
 

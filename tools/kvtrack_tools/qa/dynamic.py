@@ -48,6 +48,12 @@ def _hold_checks(played: PlayedTrace, criteria: Criteria) -> list[Check]:
     rows, permitted = timeline.rows, timeline.permitted & timeline.tracked
     outside = (rows["hold"] == Hold.OUTSIDE_GATE) & np.logical_or.accumulate(permitted)
     beyond_mm = timeline.beyond_gate_mm(played.true_mm[permitted & played.playing & ~rows["in_grace"]])
+    furthest = check(
+        "Furthest truly beyond the gate with the beam permitted",
+        beyond_mm.max(initial=0),
+        ("under", criteria.mean_mm + criteria.sd_mm, "mm"),
+        played.why_permitted_outside(),
+    )
     checks = [
         check(
             "Frames held for leaving the gate, after a permit",
@@ -61,12 +67,7 @@ def _hold_checks(played: PlayedTrace, criteria: Criteria) -> list[Check]:
             ("at least", LEAST_SHIFT_MM, "mm"),
             "Shift the couch during the hold. Enter it with `kvtrack ctl couch`, unless the frames carry it.",
         ),
-        check(
-            "Furthest truly beyond the gate with the beam permitted",
-            beyond_mm.max(initial=0),
-            ("under", criteria.mean_mm + criteria.sd_mm, "mm"),
-            played.why_permitted_outside(),
-        ),
+        *played.or_restarted([furthest]),
     ]
     if moves:
         again = (permitted & (rows["at_s"] > moves[-1].until_s)).sum()

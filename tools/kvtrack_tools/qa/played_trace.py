@@ -1,9 +1,11 @@
 """Where the phantom truly was in a run: its trace, laid on the run's clock, and the couch's moves."""
 
 from datetime import datetime, time, timedelta
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvtrack.errors import InputError
 from kvtrack_drivers.tables.trace_file import read_trace
@@ -12,6 +14,7 @@ from kvtrack_tools.qa.alignment import (
     MOST_DOUBT_MM,
     MOVES_MM,
     NOT_FOLLOWED,
+    RIDGE,
     Alignment,
     Misfit,
     align,
@@ -24,16 +27,23 @@ from kvtrack_tools.qa.criteria import Criteria
 from kvtrack_tools.qa.findings import Check, Curves, Findings, check
 from kvtrack_tools.qa.latency import LAGS_S, check_length, latency_checks
 from kvtrack_tools.qa.measures import LEAST_FRAMES, agreement, coverage, own_delay, taken_s
-from kvtrack_tools.qa.readings import AS_GOOD, AS_IT_IS, allowing, direction_check
+from kvtrack_tools.qa.readings import AS_GOOD, AS_IT_IS, Reading, allowing, direction_check
 from kvtrack_tools.qa.views import along_the_beam
 from kvtrack_tools.reports.fraction_figures import tracked_s
 from kvtrack_tools.reports.timeline import Mask, Timeline, show_markers
 from kvtrack_tools.reports.timelines import on_the_hosts_clock
 
+Laps = NDArray[np.intp]
+"""For each row, how many times the trace had been started afresh."""
+
 LEAST_OVERLAP_S = 30.0
 LEAST_OVERLAP_PERCENT = 50
 MOST_STARTS = 12
 TO_MAKE_UNIQUE = "Play a patient's trace, or start the platform from rest once the target is tracked."
+RESTARTED = (
+    "No one start lays the trace on the whole run, but a new start after each couch shift does. If the platform was "
+    "paused or started again at the shifts, add --restarted."
+)
 
 
 class PlayedTrace:
@@ -50,7 +60,7 @@ class PlayedTrace:
         if started and restarted:
             raise InputError("--started", "gives one start, so it cannot go with --restarted")
         self._stated_s = None if started is None else self._since_start_s(started)
-        self.moves = couch_moves.entered_moves(timeline)
+        self.moves = self._entered = couch_moves.entered_moves(timeline)
         self.reading = AS_IT_IS
         self._alignments: dict[int, Alignment] = {}
         self._followed = couch_moves.followed(timeline, self.moves)
@@ -58,13 +68,12 @@ class PlayedTrace:
         self._time_s = rows["at_s"].copy()
         self._time_s[used] = taken_s(rows[used])
 
-        starts_s = sorted({*timeline.unknown_pauses_s, *(move.at_s for move in self.moves if restarted)})
-        if len(starts_s) >= MOST_STARTS:
+        self._lap = self._laps(restarted)
+        if self._lap.max(initial=0) >= MOST_STARTS:
             raise InputError(timeline.path, f"the trace would have to be aligned more than {MOST_STARTS} times")
-        self._lap = np.searchsorted(starts_s, rows["at_s"], "right")
         played_s = np.full(len(rows), np.nan)
         if self._followed.any():
-            self._align()
+            self.reading, self._alignments = self._align(self._lap)
         for lap, alignment in self._alignments.items():
             played_s[self._lap == lap] = self._time_s[self._lap == lap] - alignment.start_s
         self.playing = (played_s >= 0) & (played_s <= self._trace.duration_s)
@@ -86,16 +95,41 @@ class PlayedTrace:
         """Where no start lays the trace on the positions, so that what rests on the best start cannot advise."""
         self.misentered = [move for move in self.moves if move.mistake]
 
-    def _align(self) -> None:
+    def _laps(self, restarted: bool) -> Laps:
+        starts_s = sorted({*self.timeline.unknown_pauses_s, *(move.at_s for move in self.moves if restarted)})
+        return np.searchsorted(starts_s, self.timeline.rows["at_s"], "right")
+
+    def _align(self, laps: Laps) -> tuple[Reading, dict[int, Alignment]]:
         rows, stated_s = self.timeline.rows.copy(), self._stated_s
-        rows["position_mm"] -= couch_moves.couch_mm(self.timeline, self.moves, rows["at_s"])
+        rows["position_mm"] -= couch_moves.couch_mm(self.timeline, self._entered, rows["at_s"])
         between_s = None if stated_s is None else (stated_s + LAGS_S[0], stated_s + LAGS_S[1])
         shifts_s, misfits = [move.at_s for move in self.moves], {}
-        for lap in np.unique(self._lap[self._followed]).tolist():
-            among = self._followed & (self._lap == lap)
+        for lap in np.unique(laps[self._followed]).tolist():
+            among = self._followed & (laps == lap)
             misfits[lap] = Misfit(self._time_s[among], rows[among], self._trace, between_s, shifts_s)
-        self.reading = read_axes(list(misfits.values()))
-        self._alignments = {lap: align(misfit, self.reading) for lap, misfit in misfits.items()}
+        reading = read_axes(list(misfits.values()))
+        return reading, {lap: align(misfit, reading) for lap, misfit in misfits.items()}
+
+    @cached_property
+    def _seems_restarted(self) -> bool:
+        """A start for each stretch between couch shifts, which was not asked for, fits well and far better."""
+        laps = self._laps(restarted=True)
+        more_starts = len(self._alignments) < len(np.unique(laps[self._followed])) <= MOST_STARTS
+        if not more_starts or self._stated_s is not None:
+            return False
+        _, alignments = self._align(laps)
+
+        def misfit_mm2(fits: dict[int, Alignment], among: Laps) -> float:
+            return float(np.mean([fits[lap].misfit_mm2 for lap in among[self._followed]]))
+
+        followed = all(fit.follows and not fit.explains_nothing for fit in alignments.values())
+        return followed and RIDGE * misfit_mm2(alignments, laps) < misfit_mm2(self._alignments, self._lap)
+
+    def or_restarted(self, checks: list[Check]) -> list[Check]:
+        """For checks that rest on the fitted start: a platform that was started again explains their failure best."""
+        if all(one.passed for one in checks) or not self._seems_restarted:
+            return checks
+        return [one._replace(advice=RESTARTED) for one in checks]
 
     def _since_start_s(self, clock: time) -> float:
         began, day_s = on_the_hosts_clock(self.timeline, "--started").started, timedelta(days=1).total_seconds()
@@ -107,15 +141,28 @@ class PlayedTrace:
 
     def agreement(self, from_s: float = -np.inf, until_s: float = np.inf) -> list[Check]:
         at_s = self.timeline.rows["at_s"]
-        among = (at_s >= from_s) & (at_s < until_s) & (self.playing | ~self.timeline.tracked)
+        stretch, tracked = (at_s >= from_s) & (at_s < until_s), self.timeline.tracked
+        among, outside = stretch & (self.playing | ~tracked), stretch & tracked & ~self.playing
         in_doubt = not all(fit.follows and fit.doubt_mm < MOST_DOUBT_MM for fit in self._alignments.values())
         checks = agreement(self.timeline, among, self.true_mm, self._criteria, known_cause="" if in_doubt else None)
+        if outside.any() and (stretch & tracked).sum() >= LEAST_FRAMES:
+            checks[-1] = checks[-1]._replace(advice=self._outside_the_trace(outside.sum()))
         if any(move.at_s < until_s for move in self.misentered):
             return [one.excused() for one in checks]
-        return self._resting_on_the_fit(checks, (at_s >= from_s) & (at_s < until_s))
+        return self._resting_on_the_fit(checks, stretch)
+
+    def _outside_the_trace(self, count: int) -> str:
+        restart = " If the platform was paused or started again at a couch shift, add --restarted."
+        could_help = self._stated_s is None and (self._laps(restarted=True) != self._lap).any()
+        return (
+            f"{count} tracked positions were left out, because they fall before or after the trace. Check that it is "
+            f"the one played, and image while it plays.{restart if could_help else ''}"
+        )
 
     def _resting_on_the_fit(self, checks: list[Check], among: Mask | bool = True) -> list[Check]:
-        return [one._replace(advice=NOT_FOLLOWED) for one in checks] if (self._unexplained & among).any() else checks
+        if (self._unexplained & among).any():
+            checks = [one._replace(advice=NOT_FOLLOWED) for one in checks]
+        return self.or_restarted(checks)
 
     def why_permitted_outside(self) -> str:
         timeline = self.timeline
@@ -144,7 +191,7 @@ class PlayedTrace:
         if self.misentered:
             evidence = [one.excused() for one in evidence]
             findings.notes.append("What the wrong couch shift spoils is not judged. Repeat the run once it is mended.")
-        directions = {} if self._unexplained.all() else {"Directions": self._direction_checks()}
+        directions = {} if self._unexplained.all() else {"Directions": self.or_restarted(self._direction_checks())}
         findings.sections = directions | sections | {"Evidence": evidence}
         for lap, alignment in self._alignments.items():
             which = f", start {lap + 1}" if self._lap.any() else ""

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from kvtrack.config import CoreSettings
 from kvtrack.errors import InputError
 from kvtrack.plan import Plan
+from kvtrack.record import StoredSettings
 from kvtrack.settings import validate
 from kvtrack.whole_file import write_whole
 from kvtrack_drivers.files import read_all, reading
@@ -19,7 +20,7 @@ MAX_MIB = 1
 
 class OfflineRun(BaseModel):
     software: str
-    settings: CoreSettings
+    settings: StoredSettings
     plan: Plan | None
 
 
@@ -41,7 +42,7 @@ def read_run_file(positions: Path) -> OfflineRun:
     """Without the file: the default settings, no plan and no software."""
     path = _beside(positions)
     if not path.is_file():
-        return OfflineRun(software="", settings=CoreSettings(), plan=None)
+        return OfflineRun(software="", settings=StoredSettings(), plan=None)
     with reading(path) as file:
         text = read_all(file, MAX_MIB)
     try:

@@ -21,8 +21,17 @@ def open_timeline(path: Path) -> Timeline:
     if len(tables) > 1:
         raise InputError(path, f"holds {len(tables)} tables of positions; give one of the files")
     if not tables:
+        check_inferred(path)
         raise InputError(path, f"not a fraction's record or offline results: it has no {JOURNAL} and no {POSITIONS}")
     return OfflineTimeline(tables[0])
+
+
+def check_inferred(folder: Path) -> None:
+    """For a folder with no positions, such as `import-kim` leaves."""
+    if (folder / "sightings.csv").is_file():
+        plan = "plan.yaml" if (folder / "plan.yaml").is_file() else "PLAN.yaml"
+        command = f"kvtrack infer sightings.csv --plan {plan} --out ."
+        raise InputError(folder, f"holds sightings but no positions yet; in that folder, first run `{command}`")
 
 
 def on_the_hosts_clock(timeline: Timeline, needed_by: str) -> RecordedTimeline:

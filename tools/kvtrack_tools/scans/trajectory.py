@@ -4,7 +4,7 @@ The service's own inference runs over the sightings in both directions, and deci
 direction is then smoothed, and a frame's position is the mean of the two.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from kvtrack.belief import Belief
 from kvtrack.config import CoreSettings
 from kvtrack.frame import Breathing, LostFrame, Sightings, Tick
 from kvtrack.geometry import Vector
+from kvtrack.motion.methods import DepthMethod
 from kvtrack.plan import Plan
 from kvtrack.safety.faults import NO_FAULT
 from kvtrack.safety.gate import Gate
@@ -23,13 +24,18 @@ from kvtrack_tools.scans.refine import mirrored
 from kvtrack_tools.scans.smoother import SmoothingEstimator
 
 
-def whole_scan_results(settings: CoreSettings, plan: Plan, seen: Sequence[TableRow | Tick]) -> list[Result]:
+def whole_scan_results(
+    settings: CoreSettings,
+    plan: Plan,
+    seen: Sequence[TableRow | Tick],
+    new_method: Callable[[], DepthMethod] | None = None,
+) -> list[Result]:
     """One for each measurement and each tick of coasting. A frame is tracked if either direction vouches for it."""
     measured = [one for one in seen if not isinstance(one, Tick)]
-    steps = _smoothed(settings, plan, measured)
+    steps = _smoothed(settings, plan, measured, new_method)
     backwards = (
         step.result
-        for step in reversed(_smoothed(settings, plan, [_mirrored(one) for one in reversed(measured)]))
+        for step in reversed(_smoothed(settings, plan, [_mirrored(one) for one in reversed(measured)], new_method))
         if not isinstance(step.sightings, Tick)
     )
     gate, results = Gate(offline_gate(settings, plan), plan.patient_position), []
@@ -53,15 +59,18 @@ def _mirrored(one: TableRow) -> TableRow:
     return one._replace(time_s=-one.time_s) if isinstance(one, Breathing) else one
 
 
-def _smoothed(settings: CoreSettings, plan: Plan, seen: Sequence[TableRow]) -> list[Step]:
+def _smoothed(
+    settings: CoreSettings, plan: Plan, seen: Sequence[TableRow], new_method: Callable[[], DepthMethod] | None
+) -> list[Step]:
     made: list[SmoothingEstimator] = []
 
     def estimator() -> SmoothingEstimator:
-        made.append(SmoothingEstimator(plan.positions_mm, len(plan.markers), settings.motion, plan.patient_position))
+        method, lying = new_method() if new_method else None, plan.patient_position
+        made.append(SmoothingEstimator(plan.positions_mm, len(plan.markers), settings.motion, lying, method))
         return made[-1]
 
     steps = list(run_offline(settings, plan, seen, estimator))
-    if len(made) == 1 and settings.motion.method == "blend":
+    if len(made) == 1 and settings.motion.method == "blend" and not new_method:
         updates = [step.result for step in steps if not isinstance(step.sightings, LostFrame)]
         for index, correction_mm in made[0].corrections().items():
             x, y, z = (correction_mm + np.array(updates[index].belief.position_mm)).tolist()
