@@ -12,6 +12,8 @@ from kvtrack.settings import Number, Settings
 
 PAUSE_S = 2.0
 """After this long without frames the gantry may stand anywhere."""
+STOOD_STILL_S = 0.5
+"""A clock that stops between acquisitions steps by one frame period, which is at most this."""
 ANGLE_SLACK_DEG = 3.0
 """Some linacs report one angle for several frames and then catch up."""
 CLOCK_DRIFT = 2e-4
@@ -106,6 +108,8 @@ class SourceClock:
             return new_acquisition
         waited_s = arrived_s - self._previous_arrived_s
         if new_acquisition:
-            return self._stepped_back or not waited_s / 2 < step_s < waited_s + PAUSE_S
+            # Other clocks stand still between acquisitions, or begin each one near zero.
+            least_s = min(waited_s / 2, STOOD_STILL_S) if exposure.time_s > PAUSE_S else waited_s / 2
+            return self._stepped_back or not least_s < step_s < waited_s + PAUSE_S
         # A pause alone proves nothing: frames held up on the network also come after one.
         return waited_s >= PAUSE_S and (self._stepped_back or step_s < 0)

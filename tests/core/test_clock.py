@@ -34,6 +34,8 @@ def faults_of(*frames, clock=None):
         pytest.param([(0, 10), (180, 200)], id="repositioned in a pause"),
         pytest.param([(50, 10, 100, 0), (0, 200, 100.3, 1), (0.2, 201, 100.5, 1)], id="new acquisition"),
         pytest.param([(50, 10, 100), (0, 200, 130), (0.2, 201, 130.2)], id="clock restarted in a pause"),
+        pytest.param([(50, 10, 100, 0), (50.2, 200, 130, 1)], id="clock stood still between acquisitions"),
+        pytest.param([(0.1, 10, 100, 0), (1.5, 200, 130, 1)], id="clock restarted after a single frame"),
         pytest.param([(t, 0, 1.0001 * t) for t in range(0, 20_000, 10)], id="slow imager clock"),
     ],
 )
@@ -76,6 +78,10 @@ def test_old_frames_played_again_stay_refused_until_kv_restarts():
 def test_a_new_acquisition_on_the_same_clock_does_not_excuse_lag():
     found = faults_of((0, 0, 100, 0), (0.2, 0, 102.2, 0), (30, 0, 132, 1), (60, 0, 160, 2))
     assert found == [NO_FAULT, Fault.FRAMES_LAGGING, Fault.FRAMES_LAGGING, NO_FAULT]
+
+
+def test_lag_that_begins_with_an_acquisition_and_outlasts_the_pause_before_it_is_caught():
+    assert faults_of((30, 0, 130, 0), (31.2, 0, 133.7, 1)) == [NO_FAULT, Fault.FRAMES_LAGGING]
 
 
 def test_the_fraction_clock_counts_the_pause_between_acquisitions():
