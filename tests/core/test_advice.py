@@ -298,7 +298,10 @@ def test_frames_that_are_slower_than_planned(remedy):
         room.is_permitted()
     else:
         room.load(Plan.model_validate(room.scene.plan.model_dump() | TRIGGERED))
-        room.is_permitted(60, every_s=3, deg_s=3)
+        room.is_told(Hold.TOO_MOBILE, "needs 10 s", within_s=60, every_s=3, deg_s=3)
+        room.image(10)
+        room.image(9, every_s=3)
+        room.is_permitted(3, every_s=3)
 
 
 @covers(Fault.VIEWS_DISAGREE)
@@ -447,7 +450,7 @@ INTERRUPTIONS = {
 @pytest.mark.parametrize("fault", INTERRUPTIONS, ids=lambda fault: fault.name)
 @pytest.mark.parametrize("every_s", [STEP_S, 3], ids=["continuous", "triggered"])
 def test_good_frames_end_an_interruption(fault, every_s):
-    room = Room(plan=TRIGGERED if every_s > 1 else {}).treat()
+    room = Room(plan=TRIGGERED if every_s > 1 else {}).treat(120)
     room.pipeline.update(Interrupted(fault))
     room.is_told(fault, INTERRUPTIONS[fault])
     room.is_permitted(max(1, 2 * every_s), every_s=every_s)

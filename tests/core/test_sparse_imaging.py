@@ -102,8 +102,33 @@ def test_a_failed_sensor_does_not_hold_continuous_imaging():
     assert outcome.between(81).tracking == 1
 
 
-def test_frames_in_step_with_the_breathing_do_not_pass_for_a_still_target():
-    def in_step(time_s):
-        return np.outer(6 * np.sin(2 * np.pi * (time_s - KV_S[0]) / 3), [0, 1, 0])
+def in_step(depth_mm):
+    """Every triggered frame finds this target at the top of its breath."""
+    return lambda time_s: np.outer(-depth_mm * np.sin(np.pi * (time_s - KV_S[0]) / 3) ** 2, [0, 1, 0])
 
-    assert Outcome.of(treatment(in_step), TRIGGERED).between(87).permitted == 0
+
+@pytest.mark.parametrize("depth_mm", [6, 12])
+def test_frames_in_step_with_the_breathing_do_not_pass_for_a_still_target(depth_mm):
+    outcome = Outcome.of(treatment(in_step(depth_mm), np.arange(80, 320, 3.0)), TRIGGERED).between(87)
+    beyond = in_step(depth_mm)(np.array([result.time_s for result in outcome.results]))[:, 1] < -5
+    assert not any(result.hold is Hold.NONE for result in np.array(outcome.results)[beyond])
+    assert outcome.share(lambda result: result.hold is Hold.TOO_MOBILE) > 0.9
+
+
+def test_triggered_frames_alone_never_show_that_a_target_is_still():
+    def sparse(start_s):
+        return frames(time_s := start_s + 3.0 * np.arange(20), 6 * time_s, still)
+
+    burst_s = np.arange(60, 70, 0.2)
+    outcome = Outcome.of(sparse(0) + frames(burst_s, 6 * burst_s, still) + sparse(72), TRIGGERED)
+    assert outcome.between(30, 59).share(lambda result: result.hold is Hold.TOO_MOBILE) == 1
+    assert outcome.between(72).permitted == 1
+
+
+@pytest.mark.parametrize("gain", [1.0, 0.25])
+def test_frames_in_step_neither_discredit_a_good_signal_nor_excuse_a_fading_one(gain):
+    path = in_step(12)
+    signal = path(SIGNAL_S)[:, 1] * np.where(SIGNAL_S > 110, gain, 1)
+    outcome = Outcome.of(treatment(path) + samples(SIGNAL_S, signal), TRIGGERED).between(125)
+    holds = {Hold.NONE, Hold.OUTSIDE_GATE} if gain == 1 else {Hold.TOO_MOBILE, Hold.OUTSIDE_GATE}
+    assert {result.hold for result in outcome.results} | {Hold.OUTSIDE_GATE} == holds

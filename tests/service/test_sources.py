@@ -138,7 +138,7 @@ def test_free_breathing_with_triggered_kv_alone_is_held_and_status_says_why(tmp_
                 await room.wait(2.8)
                 await room.frame()
             await room.wait(1.05)
-            assert "connect a breathing signal" in status_text(service.status())
+            assert "no breathing signal is following it" in status_text(service.status())
             assert service.status()["fraction"]["last_image_age_s"] == pytest.approx(1.05)
 
     asyncio.run(fraction())

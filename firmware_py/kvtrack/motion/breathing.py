@@ -20,7 +20,7 @@ FLAT, LEVELS = 0.2, 3
 """The signal is flat while it stays within this share of its unit. Pauses are timed at three levels."""
 PAUSE_FACTOR, PAUSE_SLACK_S, PAUSE_KEPT, LONGEST_OVERDUE_S = 1.3, 0.4, 0.97, 2.0
 _USUAL_SAMPLES = 100
-_SPEED_S = 0.1
+_SPEED_S, _SWING_S = 0.1, 4.0
 
 
 class Signal(KernelState):
@@ -36,6 +36,8 @@ class Signal(KernelState):
     usual_miss2: float
     slip: float
     """The sum of the sudden steps that no frame has yet accounted for."""
+    swing2: float
+    """The recent variance of the standardised value about its slower running mean."""
     flat_at: float
     flat_since_s: float
     pauses_s: Annotated[Floats, LEVELS]
@@ -86,7 +88,9 @@ def _extend(signal: Signal, time_s: float, value: float) -> None:
         signal.pauses_s[level] = max(flat_s, PAUSE_KEPT ** min(flat_s, 1.0) * signal.pauses_s[level])
         signal.flat_at, signal.flat_since_s = value, time_s
     quick = running_mean(before[1], before[0], value, step_s / MEANS_S[0])
-    history.append(path, time_s, (value, quick, running_mean(before[2], before[0], value, step_s / MEANS_S[1])))
+    slow = running_mean(before[2], before[0], value, step_s / MEANS_S[1])
+    signal.swing2 = running_mean(signal.swing2, (before[0] - before[2]) ** 2, (value - slow) ** 2, step_s / _SWING_S)
+    history.append(path, time_s, (value, quick, slow))
 
 
 @kernel

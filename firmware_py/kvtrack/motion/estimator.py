@@ -293,6 +293,7 @@ class MotionEstimator:
             spare.update(Sightings(Exposure(time_s, view), planned_mm[:, :2].copy(), np.ones(4), breathing=0.0), time_s)
         step.verify(spare._track)
         step.has_signal(spare._track, 0.0)
+        step.unfollowed_mm2(spare._track)
         point_on(spare.ray(Exposure(0.0, view)), 0.0)
         spare.move_couch(CouchMove(_ZERO, _ZERO, (0.0, 0.0, 10.0), 10.0, True))
         spare._doubt_baseline(1.0)

@@ -3,6 +3,7 @@
 import math
 from typing import Annotated
 
+from kvtrack.clock import CONTINUOUS_S
 from kvtrack.geometry import Floats, Vector
 from kvtrack.jit import kernel
 from kvtrack.kernel_state import KernelState
@@ -62,6 +63,12 @@ def look_ahead(state: Regressors, si_mm: float, step_s: float, bends_mm: Vector)
 
 
 @kernel
+def between_phases_mm2(state: Regressors, followed_mm2: float) -> float:
+    """The mean square change of SI from one moment of a breath to any other, beyond a variance that is followed."""
+    return 2 * max(state.variance_mm2 * (1 - state.creeping) - followed_mm2, 0.0)
+
+
+@kernel
 def shift(state: Regressors, by_mm: float) -> None:
     """A move of the whole baseline, which LR and AP are not regressed on."""
     state.si_mm += by_mm
@@ -80,5 +87,6 @@ def accept(state: Regressors, si_mm: float, step_s: float) -> None:
     # Once settled, one sudden shift must not pass for breathing.
     most_mm2 = 4 * state.variance_mm2 + BREATHING_MM2 if state.watched_s > _SETTLING_S else math.inf
     swing_mm2 = min(state.values[FIRST_BAND + 1] ** 2, most_mm2)
-    state.variance_mm2 += counted_s / state.watched_s * (swing_mm2 - state.variance_mm2)
+    if step_s <= CONTINUOUS_S or swing_mm2 > state.variance_mm2:  # sparse frames can be in step with the breathing
+        state.variance_mm2 += counted_s / state.watched_s * (swing_mm2 - state.variance_mm2)
     state.creeping = 1 / (1 + (state.variance_mm2 / BREATHING_MM2) ** 2)

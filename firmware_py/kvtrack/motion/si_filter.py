@@ -91,14 +91,27 @@ def gain_mm(state: SiFilter) -> float:
 
 @kernel
 def observe(
-    state: SiFilter, parameters: MotionParameters, step_s: float, si_mm: float, noise_mm2: float, shift_mm2: float
+    state: SiFilter,
+    parameters: MotionParameters,
+    step_s: float,
+    si_mm: float,
+    noise_mm2: float,
+    shift_mm2: float,
+    unseen_mm2: float,
 ) -> None:
-    """Takes in a frame at the moment last forecast, after a sudden shift of this variance."""
+    """Takes in a frame at the moment last forecast, after a sudden shift of this variance.
+
+    Sparse frames can fall in step with the breathing, and then flatter a filter that expects none. One that has no
+    signal to follow is therefore judged on a squared miss of at least `unseen_mm2`, as it would have been meanwhile.
+    """
     bank = state.bank
     filter_bank.advance(bank)
     for lane in range(LANES):
         bank.covariance[OFFSET, OFFSET, lane] += shift_mm2
     filter_bank.observe(bank, si_mm, noise_mm2, TAIL_DEGREES)
+    for lane in range(FREE):
+        squared = max(bank.innovation[lane] ** 2, unseen_mm2) / bank.variance[lane]
+        bank.log_likelihood[lane] = filter_bank.log_student(squared, bank.variance[lane], TAIL_DEGREES)
     counted_s = min(step_s, 3 * parameters.si_independent_s)
     kept, share = math.exp(-counted_s / parameters.si_memory_s), -math.expm1(-step_s / parameters.si_independent_s)
     least = -math.inf

@@ -148,6 +148,11 @@ def known_mm2(track: Many[Track]) -> float:
 
 
 @kernel
+def unfollowed_mm2(track: Many[Track]) -> float:
+    return target.unfollowed_mm2(track[0].target)
+
+
+@kernel
 def verify(track: Many[Track]) -> int:
     return verification.verify(track[0].layout)
 

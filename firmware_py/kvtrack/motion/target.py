@@ -16,7 +16,16 @@ from kvtrack.motion.matrices import dot, minus
 from kvtrack.motion.parameters import MotionParameters
 from kvtrack.motion.plane import Covariance, Direction, from_beam, part_along, variance_along
 from kvtrack.motion.ray import Ray
-from kvtrack.motion.regressors import BREATHING, CREEP, FIRST_BAND, MEANS_S, TERMS, Regressors, running_mean
+from kvtrack.motion.regressors import (
+    BREATHING,
+    CREEP,
+    FIRST_BAND,
+    LONGEST_STEP_S,
+    MEANS_S,
+    TERMS,
+    Regressors,
+    running_mean,
+)
 from kvtrack.motion.shifts import NEVER, SLIDE_MM, ShiftWatch, Signs, Step
 from kvtrack.motion.si_filter import SiFilter
 
@@ -24,6 +33,10 @@ LEAST_STEP_S = 1e-3
 JUMP_ODDS = 0.1
 WRONG_WITHIN_MM = 16.0
 """The width over which wrong sightings are spread."""
+PHASE_LOST_S = 0.6
+"""In about this long without a frame, a breath can be anywhere."""
+SHALLOWER = 2.5
+"""Breathing may become this many times shallower than the frames have shown it. Beyond that, the sensor is doubted."""
 _NO_SIGNAL = (0.0, 0.0, 0.0)
 
 
@@ -62,6 +75,8 @@ def forecast(state: Target, time_s: float) -> None:
     """Fills in the position and its covariance, from the frames and the signal so far."""
     step_s = _step_s(state, time_s)
     si_mm, si_mm2 = _forecast_si(state, time_s, step_s)
+    phase_lost = -math.expm1(-((max(step_s - LONGEST_STEP_S, 0.0) / PHASE_LOST_S) ** 2))
+    si_mm2 = max(si_mm2, phase_lost * unfollowed_mm2(state))
     if state.frames:
         regressors.look_ahead(state.regressors, si_mm, step_s, _bends_mm(state, time_s, step_s))
     else:
@@ -152,7 +167,8 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
     shifted_mm = step.probability * shifts.beyond(miss_mm, DEEPEST_BREATH_MM) * miss_mm
     regressors.shift(state.regressors, shifted_mm)
     bends_mm = quick_mm + step.probability * miss_mm - shifted_mm, slow_mm, 0.0  # a sudden step is no speed
-    si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2)
+    unseen_mm2 = regressors.between_phases_mm2(state.regressors, 0.0) * (step_s > CONTINUOUS_S)
+    si_filter.observe(state.si, parameters, step_s, si_mm, noise_mm2, shift_mm2, unseen_mm2)
     si_mm = filter_bank.expect(state.si.bank, state.si.bank.row)
 
     regressors.look_ahead(state.regressors, si_mm, step_s, bends_mm)
@@ -165,6 +181,13 @@ def _observe_si(state: Target, time_s: float, si_mm: float, noise_mm2: float, od
 @kernel
 def _hidden_shift(state: Target, step_s: float) -> float:
     return shifts.hidden(state.shifts, state.blend, state.parameters, state.regressors.creeping, step_s)
+
+
+@kernel
+def unfollowed_mm2(state: Target) -> float:
+    """How far SI may move between frames in breathing that has been seen, and that no signal now shows."""
+    followed_mm2 = si_filter.gain_mm(state.si) ** 2 * state.signal.swing2
+    return regressors.between_phases_mm2(state.regressors, SHALLOWER**2 * followed_mm2)
 
 
 @kernel

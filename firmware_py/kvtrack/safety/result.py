@@ -53,8 +53,8 @@ HOLD_ADVICE: dict[Hold, tuple[str, str]] = {
         "Check the patient, then resume.",
     ),
     Hold.TOO_MOBILE: (
-        "The target moves too far between kV frames, as it does in free breathing.",
-        "Switch to continuous kV, or connect a breathing signal.",
+        "The target may move too far between kV frames, and no breathing signal is following it.",
+        "Switch to continuous kV. Sparse kV needs 10 s of that first, and in free breathing a good breathing signal.",
     ),
 }
 
