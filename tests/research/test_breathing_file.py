@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -42,6 +43,20 @@ def test_an_rpm_file_is_set_against_the_first_frame_and_names_nobody(tmp_path):
     assert not any("ZZ4711" in path.read_text() for path in (tmp_path / "out").iterdir())
     with pytest.raises(kvtrack.InputError, match="no fixed origin; give --breathing-start-s"):
         run("infer", *arguments)
+
+
+@pytest.mark.parametrize(("start_s", "is_wrong"), [(-12.4, False), (-12.1, False), (12.4, True), (-11.3, True)])
+def test_a_wrong_start_is_pointed_out_with_the_one_that_fits(tmp_path, start_s, is_wrong):
+    def breath(time_s):
+        return (1 + 0.3 * np.sin(time_s / 2.9)) * np.sin(time_s * np.pi / 2 + 2 * np.sin(time_s / 7))
+
+    at_s, sampled_s = np.arange(300) / 5, np.arange(800) / 10
+    view = {"time_s": 100 + at_s, "kv_angle_deg": 6 * at_s, "sad_mm": 1000, "sdd_mm": 1500}
+    pd.DataFrame(view | {"u1_mm": 0, "v1_mm": 7 * breath(at_s + 12.4)}).to_csv(tmp_path / "a.csv", index=False)
+    np.savetxt(tmp_path / "b.txt", np.c_[sampled_s, -breath(sampled_s)], "%.4f")
+    arguments = [tmp_path / "a.csv", "--breathing", tmp_path / "b.txt", "--out", tmp_path]
+    printed = run("infer", *arguments, "--breathing-start-s", start_s).stdout
+    assert ("does not follow" in printed) == ("it would with --breathing-start-s -12.4." in printed) == is_wrong
 
 
 def test_the_start_is_that_of_the_first_row_even_if_it_is_blank(tmp_path):

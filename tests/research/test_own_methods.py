@@ -9,6 +9,9 @@ import pytest
 
 import kvtrack
 from kvtrack.errors import InputError
+from kvtrack.record import Record
+from kvtrack.safety.faults import Fault
+from kvtrack.safety.result import Hold
 from research.running import run
 from research.test_replay import AXES, serve
 from research.tutorial import Crossing, install_crossing
@@ -53,6 +56,16 @@ def test_a_mistyped_entry_point_is_named(scan, tmp_path, monkeypatch, entry_poin
     for command in (infer, ["check", tmp_path / "site.yaml"]):
         with pytest.raises(InputError, match=f"crossing: its entry point {entry_point} cannot be loaded .*{why}"):
             run(*command)
+
+
+def test_the_service_holds_the_beam_for_a_method_that_gives_no_position(scan, tmp_path, monkeypatch):
+    install_crossing(tmp_path, monkeypatch)
+    monkeypatch.setattr("my_methods.Crossing.locate", lambda _, __: (np.nan, 0, 0))
+    frames = [(frame.exposure.time_s, frame) for frame in scan.frames[:30]]
+    record = serve(tmp_path / "records", scan.plan, frames, motion={"method": "crossing"})
+    sent = [entry.sent for entry in Record(record).entries()]
+    assert all(result.hold is not Hold.NONE for result in sent)
+    assert any(Fault.INTERNAL_ERROR in result.faults for result in sent)
 
 
 def test_a_run_with_nothing_tracked_names_its_commonest_fault(scan, tmp_path):

@@ -30,7 +30,7 @@ def command(
     for source, target in targets.items():
         run = infer_rows(read_sightings(source), source, choices, signal)
         run.write(target)
-        print(f"{target}: {summary(run.results)}{signal.remark() if signal else ''}")
+        print(f"{target}: {summary(run.results)}{signal.remark(run.results) if signal else ''}")
 
 
 def _targets(sources: list[Path], out: Path) -> dict[Path, Path]:

@@ -47,4 +47,4 @@ def command(
     run.write(out / "positions.csv", out / "sightings.csv")
     tracked = TrackedScan(choices.settings, choices.plan, run.seen, run.results, refine, scan.gaps)
     write_track_report(out / "report.html", tracked, pictures)
-    print(f"{out}: {summary(run.results)}{signal.remark() if signal else ''}")
+    print(f"{out}: {summary(run.results)}{signal.remark(run.results) if signal else ''}")
