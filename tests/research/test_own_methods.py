@@ -58,14 +58,18 @@ def test_a_mistyped_entry_point_is_named(scan, tmp_path, monkeypatch, entry_poin
             run(*command)
 
 
-def test_the_service_holds_the_beam_for_a_method_that_gives_no_position(scan, tmp_path, monkeypatch):
+def test_the_service_holds_the_beam_when_a_method_fails_and_will_not_start_if_it_always_does(
+    scan, tmp_path, monkeypatch
+):
     install_crossing(tmp_path, monkeypatch)
-    monkeypatch.setattr("my_methods.Crossing.locate", lambda _, __: (np.nan, 0, 0))
-    frames = [(frame.exposure.time_s, frame) for frame in scan.frames[:30]]
+    frames, bad = [(frame.exposure.time_s, frame) for frame in scan.frames[:30]], scan.frames[25].exposure.view
+    monkeypatch.setattr("my_methods.Crossing.locate", lambda _, ray: (np.nan if ray.seen_from == bad else 0, 0, 0))
     record = serve(tmp_path / "records", scan.plan, frames, motion={"method": "crossing"})
-    sent = [entry.sent for entry in Record(record).entries()]
-    assert all(result.hold is not Hold.NONE for result in sent)
-    assert any(Fault.INTERNAL_ERROR in result.faults for result in sent)
+    failed = [entry.sent for entry in Record(record).entries() if Fault.INTERNAL_ERROR in entry.sent.faults]
+    assert {result.hold for result in failed} == {Hold.FAULT}
+    monkeypatch.setattr("my_methods.Crossing.locate", lambda _, __: (np.nan, 0, 0))
+    with pytest.raises(InputError, match="crossing: locate must return three finite numbers"):
+        serve(tmp_path / "others", scan.plan, frames, motion={"method": "crossing"})
 
 
 def test_a_run_with_nothing_tracked_names_its_commonest_fault(scan, tmp_path):
