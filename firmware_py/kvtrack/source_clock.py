@@ -22,7 +22,8 @@ CLOCK_DRIFT = 2e-4
 
 class TimingSettings(Settings):
     budget_ms: Annotated[Number, Field(ge=1, le=500)] = 50.0
-    max_lag_ms: Annotated[Number, Field(ge=20, le=1000)] = 300.0
+    max_lag_ms: Annotated[Number, Field(ge=20, le=1000)] = 200.0
+    """Breathing moves a target by about the gate's margin in this long."""
     max_gantry_deg_per_s: Annotated[Number, Field(gt=0, le=100)] = 12.0
     idle_expiry_min: Annotated[Number, Field(gt=0, le=240)] = 30.0
 

@@ -61,7 +61,7 @@ def test_one_wrong_time_or_missing_angle_costs_one_frame():
 
 def test_lag_that_builds_slowly_is_caught():
     found = faults_of(*[(0.2 * k, 0, 0.202 * k) for k in range(200)])
-    assert 150 <= found.index(Fault.FRAMES_LAGGING) <= 156
+    assert 100 <= found.index(Fault.FRAMES_LAGGING) <= 104
     assert found[-1] is Fault.FRAMES_LAGGING
 
 
