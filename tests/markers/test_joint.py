@@ -257,6 +257,35 @@ def test_burnt_in_shadows_do_not_hold_the_tracker(tracker, places, ramp_s):
     assert seen.error_mm[-5:].max() < 0.4
 
 
+@pytest.mark.parametrize("gone", [1, 2, 3])
+@pytest.mark.parametrize("ramp_s", [0, 8])
+def test_burnt_in_shadows_do_not_hold_the_tracker_when_a_real_marker_has_gone(gone, ramp_s):
+    watcher = confirmed_watcher(TRIANGLE, motion="static")
+    now_s = watcher.time_s
+    watcher.scene.faults = [
+        Injection(kind="burnt-in", at_s=now_s + 0.1),
+        Injection(kind="jump", at_s=now_s + 2, offset_mm=(0, -10, 0), ramp_s=ramp_s),
+        Injection(kind="marker-gone", at_s=now_s + 2, marker=gone),
+    ]
+    seen = watcher.watch(60, step_deg=0)
+    real = np.delete(seen.error_mm, gone - 1, axis=1)
+    assert not (real[seen.usable] > 2).any()
+    assert real[-5:].max() < 0.4
+    assert np.isnan(seen.error_mm[-5:, gone - 1]).all()
+
+
+@pytest.mark.parametrize("jump_mm", [16, 22])
+def test_burnt_in_shadows_do_not_hold_the_tracker_when_a_real_marker_leaves_the_picture(jump_mm):
+    watcher = Watcher(scene_of(plan_of(TRIANGLE), machine="varian-truebeam", columns=256, rows=200, motion="static"))
+    watcher.watch(55)
+    now_s = watcher.time_s
+    move = Injection(kind="jump", at_s=now_s + 2, offset_mm=(0, -jump_mm, 0))
+    watcher.scene.faults = [Injection(kind="burnt-in", at_s=now_s + 0.1), move]
+    seen = watcher.watch(30, step_deg=0)
+    assert not (seen.error_mm[seen.usable] > 2).any()
+    assert (seen.error_mm[-5:] < 0.4).sum(axis=1).tolist() == [2] * 5
+
+
 @pytest.mark.parametrize("motion", ["prostate", "breathing"])
 def test_triggered_frames_15_s_and_30_degrees_apart_are_all_found(motion):
     plan = plan_of(TRIANGLE).model_copy(update={"imaging": Imaging(kv_interval_s=15)})

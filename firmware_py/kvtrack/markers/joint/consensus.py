@@ -23,7 +23,7 @@ _PORTAL_JUMP_COST, _PORTAL_FAR_UP_MM = 7.5, 3.0  # kV has just seen SI, but is b
 _MEMORY_S = 5.0  # for which a marker's darkness says something about its next
 _SAME_STEP_MM = 3.0
 _CLICK_MM = 3.0
-_FADED, _DARKER = 0.75, 1.2
+_FADED, _DARKER, _MUCH_DARKER = 0.75, 1.2, 1.4
 
 
 @kernel
@@ -52,6 +52,12 @@ def agree(target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats)
             if _is_darker_copy(tracks, blobs, table, (best_anchor, slot)):
                 target.ghost = True
                 _assign(target, tracks, blobs, table, (best_anchor, slot))
+    if not target.portal and target.matched > 2:
+        for anchor in range(len(tracks)):
+            for slot in range(blobs.shape[1]):
+                if _is_partial_copy(target, tracks, blobs, table, (anchor, slot)):
+                    target.ghost, best_anchor = True, anchor
+                    _assign(target, tracks, blobs, table, (anchor, slot))
     target.rival_mm = _nearest_rival_mm(tracks[best_anchor], blobs[best_anchor, :])
 
 
@@ -113,6 +119,32 @@ def _is_darker_copy(tracks: Many[Track], blobs: Many[Blob], table: Floats, propo
             if evidence <= 0 or blobs[k, slot].darkness < _DARKER * tracks[k].darkness:
                 return False
     return True
+
+
+@kernel
+def _is_partial_copy(
+    target: Target, tracks: Many[Track], blobs: Many[Blob], table: Floats, proposer: tuple[int, int]
+) -> bool:
+    """Whether the proposer's step gives half of the matched markers, and at least two, their lost darkness back.
+
+    A real marker may have gone or left the picture while its shadow stays. But two clips often lie as two markers do,
+    so being darker is not enough here.
+    """
+    if not _restores(tracks[proposer[0]], blobs[proposer]):
+        return False
+    restored, now, darker = 0, 0.0, 0.0
+    for k in range(len(tracks)):
+        slot, evidence = _best_blob(tracks, blobs, table, k, proposer)
+        if evidence > 0 and _restores(tracks[k], blobs[k, slot]):
+            restored, now, darker = restored + 1, now + tracks[k].darkness, darker + blobs[k, slot].darkness
+    return restored >= 2 and 2 * restored >= target.matched and darker > _MUCH_DARKER * now
+
+
+@kernel
+def _restores(track: Track, blob: Blob) -> bool:
+    """Whether the marker is matched to something paler than it has been in this view, and this blob is darker."""
+    faded = track.matched and track.darkness < _FADED * track.darkest
+    return bool(faded and blob.strength >= _NOISE_LIMIT and blob.darkness > _DARKER * track.darkness)
 
 
 @kernel

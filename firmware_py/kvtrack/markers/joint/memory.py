@@ -27,7 +27,7 @@ def forget(target: Target, tracks: Many[Track]) -> None:
 @kernel
 def _forget_track(track: Track) -> None:
     track.unseen_s = track.seen_deg = track.presence = 0.0
-    track.usual_darkness = track.usual_contrast = track.checked_darkness = 0.0
+    track.usual_darkness = track.usual_contrast = track.darkest = track.checked_darkness = 0.0
     track.vouched = track.found = False
     forget_axis(track.axis, track.half_axis_mm)
 
@@ -89,5 +89,6 @@ def _remember_look(track: Track, turn_deg: float) -> None:
         track.usual_darkness += share * (track.darkness - track.usual_darkness)
     elif track.usual_darkness == 0:
         track.usual_darkness = track.contrast / CONTRAST_PER_DARKNESS
-    kept = track.checked_darkness * math.exp(-turn_deg / _GHOST_DEG)
-    track.checked_darkness = max(kept, track.usual_darkness)
+    kept = math.exp(-turn_deg / _GHOST_DEG)
+    track.darkest = max(kept * track.darkest, track.usual_darkness)
+    track.checked_darkness = max(kept * track.checked_darkness, track.usual_darkness)

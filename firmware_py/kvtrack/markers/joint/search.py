@@ -60,7 +60,7 @@ def look(pixels: Counts, target: Target, tracks: Many[Track], blobs: Many[Blob],
         target.on_panel = _count_on_panel(pixels, target, tracks)
         if stage == _WIDE:
             for k in range(len(tracks)):
-                tracks[k].checked_darkness = 0.0
+                tracks[k].checked_darkness *= target.ghost  # or the next frame would be content with the shadows
         elif is_believable(target) and _is_enough(target, present, stage == _CLOSE) and not has_faded(tracks):
             break
     return is_believable(target)

@@ -44,7 +44,8 @@ class Track(KernelState):
     presence: float  # log odds
     usual_darkness: float
     usual_contrast: float
-    checked_darkness: float  # the darkest that it has been since the last wide search
+    darkest: float  # that it has been in about this view
+    checked_darkness: float  # the same, since the last wide search that found no darker copy
 
     # Predicted for this frame.
     scale: float  # pixels per mm
