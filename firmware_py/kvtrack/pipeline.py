@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 from kvtrack.belief import Belief
 from kvtrack.clock import Clock
 from kvtrack.config import CoreSettings
-from kvtrack.couch_follower import CouchFollower, CouchMove
+from kvtrack.couch_follower import MOST_CORRECTION_DEG, CouchFollower, CouchMove
 from kvtrack.errors import InputError
 from kvtrack.events import CouchShifted, Event, Interrupted, MarkerExcluded, Relocked, Restarted, Resumed, Sampled, Seen
 from kvtrack.frame import Breathing, Exposure, Frame, Measurement, Sightings, Tick
-from kvtrack.geometry import Vector
+from kvtrack.geometry import Vector, turn_deg
 from kvtrack.motion.estimator import Estimator, MotionEstimator
 from kvtrack.plan import PatientPosition, Plan
 from kvtrack.safety.advice import Advice, Adviser
+from kvtrack.safety.fault_table import COUCH_IN_DOUBT
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.gate import Gate
 from kvtrack.safety.result import Hold, Result, State
@@ -61,6 +62,7 @@ class Pipeline:
         if isinstance(measurement, Frame):
             measurement = self._find(measurement, time_s, faults)
         belief = self._believe(measurement, time_s, faults)
+        self._note_what_was_learned(measurement, belief)
         self.result = self._judge(measurement, time_s, belief, faults, io_faults)
         self._adviser.note(time_s, self.result)
         return self.result
@@ -92,6 +94,12 @@ class Pipeline:
         if belief.position_mm is None and self.result.belief.position_mm:  # the stages were started again
             return replace(belief, position_mm=self.result.belief.position_mm, error95_mm=self.result.belief.error95_mm)
         return belief
+
+    def _note_what_was_learned(self, seen: Sightings | Breathing | Tick, belief: Belief) -> None:
+        if not (belief.faults and belief.faults & COUCH_IN_DOUBT):
+            self._learned_in_doubt = False
+        elif isinstance(seen, Sightings) and seen.exposure.source == "kv" and not seen.faults:
+            self._learned_in_doubt = True
 
     def _judge(
         self, seen: Sightings | Breathing | Tick, time_s: float, belief: Belief, stamp_faults: Fault, standing: Fault
@@ -127,8 +135,8 @@ class Pipeline:
                 if fault is Fault.INTERNAL_ERROR:  # the exception may have left a stage half updated
                     self._start_stages()
                 self.result = self._supervisor.interrupt(self.result.belief, fault)
-            case CouchShifted(shift_mm, turn_deg):
-                self._move_couch(self._couch.typed(shift_mm, turn_deg))
+            case CouchShifted(shift_mm, turned_deg):
+                self._move_couch(self._couch.typed(shift_mm, turned_deg))
             case MarkerExcluded(marker):
                 self.excluded.append(marker)
                 self._estimator.exclude(marker)
@@ -152,6 +160,9 @@ class Pipeline:
         self._adviser.forget()
         if self._finder:
             self._finder.shift(move.shift_mm)
+            turned = abs(turn_deg(move.before_deg[2], move.after_deg[2])) > MOST_CORRECTION_DEG
+            if move.typed and turned and self._learned_in_doubt:  # perhaps at a wrong angle, which this corrects
+                self._finder.relock({})
         if move.typed or any(move.shift_mm) or belief.faults:  # the first frame's angle is no move
             self._untaken_shift_mm = move.shift_mm
             self._supervisor.gate.require_resume()
@@ -164,6 +175,8 @@ class Pipeline:
         for marker in self.excluded:
             self._estimator.exclude(marker)
         self._finder: MarkerFinder | None = None
+        self._learned_in_doubt = False
+        """The tracker has learned the markers' looks from frames since a couch move that is still unconfirmed."""
         self._adviser.forget()
 
     @property

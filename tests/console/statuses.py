@@ -26,6 +26,8 @@ def update(record="first", lying="HFS", gate=None, **changes):
         "mode": "phantom",
         "simulated": True,
         "portal": False,
+        "pair_possible": False,
+        "couch_entry_in_doubt": False,
         "source": "kv",
         "image_wanted": False,
         "sent_s": now_s,

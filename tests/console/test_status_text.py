@@ -1,6 +1,7 @@
 """What `kvtrack ctl status` makes of the service's status."""
 
 from console.statuses import update
+from kvtrack_tools.console.wording import tracker_words
 from kvtrack_tools.control.status_text import status_text
 
 FRACTION = {
@@ -41,3 +42,11 @@ def test_nothing_old_passes_for_present_once_frames_stop():
 
 def test_the_patients_directions_turn_with_the_couch():
     assert "2.0 mm right, 1.0 mm superior, 0.5 mm posterior, to within" in text(couch_deg=90.0)
+
+
+def test_no_marker_is_blamed_while_the_couch_entry_is_in_doubt():
+    status = update(beam="held", state="lost", faults=["too_few_markers"], couch_entry_in_doubt=True)
+    status["fraction"] |= FRACTION | {"left_out": [2], "suggested_shift": None, "arc_needed_deg": 30.0}
+    assert "exclude a marker" not in status_text(status)
+    assert "turn the gantry" not in status_text(status)
+    assert tracker_words(status) == "Check the couch"

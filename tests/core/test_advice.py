@@ -11,9 +11,10 @@ from kvtrack.frame import Tick
 from kvtrack.geometry import to_pixel
 from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
-from kvtrack.safety.fault_table import ANOTHER_VIEW, for_this_room
+from kvtrack.safety.advice import next_steps
+from kvtrack.safety.fault_table import ANOTHER_VIEW, ANY_VIEW, CHECK_COUCH_ENTRY, for_this_room
 from kvtrack.safety.faults import NO_FAULT, Fault
-from kvtrack.safety.result import Hold, advice
+from kvtrack.safety.result import Hold
 from kvtrack_drivers.simulator.scene import Scene
 from kvtrack_drivers.simulator.settings import Injection, SceneSettings, three_seeds
 
@@ -111,7 +112,7 @@ class Room:
     def is_told(self, reason, words, within_s=0.0, **imaging):
         self.image(within_s, until=lambda: self.reason == reason.name, **imaging)
         assert self.reason == reason.name
-        ((_, action),) = advice(self.pipeline.result.hold, self.pipeline.result.faults)
+        ((_, action),) = next_steps(self.pipeline.result)
         assert words in action
 
     def is_permitted(self, within_s=1.5, **imaging):
@@ -214,6 +215,37 @@ def test_a_shift_typed_with_the_wrong_sign_is_settled_by_another_view(get_view):
     room.is_told(Fault.COUCH_MISMATCH, ANOTHER_VIEW)
     get_view(room)
     room.is_permitted()
+
+
+def test_any_view_confirms_a_longitudinal_shift_and_no_turn_is_asked_for():
+    room = Room({"setup_error_mm": (0, -4, 0)})
+    room.turn(70)
+    room.move_couch((0, 4, 0))
+    assert room.reason == "FRAMES_STOPPED|COUCH_UNCONFIRMED"
+    assert [action for _, action in next_steps(room.pipeline.result)] == ["Start kV imaging.", ANY_VIEW]
+    assert room.pipeline.advice().arc_needed_deg == 0
+    room.is_permitted()
+
+
+@pytest.mark.parametrize("kv_off", [False, True])
+@pytest.mark.parametrize("angle_deg", [10, 70])
+def test_a_couch_angle_typed_with_the_wrong_sign_is_blamed_on_the_entry_and_cleared_by_correcting_it(angle_deg, kv_off):
+    scene = {"setup_error_mm": (2, -1, 1), "columns": 256, "rows": 256}
+    room = Room(scene, {"couch_angles_deg": [0, 20, 340]}, pictures=True).treat(90)
+    room.restart_kv()
+    room.angle_deg = angle_deg
+    room.scene.move_couch(room.time_s, (0, 0, 0), turn_deg=(0, 0, -20))
+    room.pipeline.update(CouchShifted((0.0, 0.0, 0.0), (0.0, 0.0, 20.0)))
+    room.image(4)
+    assert room.reason == "TOO_FEW_MARKERS|COUCH_UNCONFIRMED"
+    assert all(action.startswith(CHECK_COUCH_ENTRY) for _, action in next_steps(room.pipeline.result))
+    if kv_off:
+        room.restart_kv()
+    room.pipeline.update(CouchShifted((0.0, 0.0, 0.0), (0.0, 0.0, -40.0)))
+    room.image(1)
+    room.is_told(Fault.COUCH_UNCONFIRMED, ANOTHER_VIEW)
+    room.turn_as_asked()
+    room.is_permitted(3, deg_s=TURN_DEG_S)
 
 
 @covers(Fault.COUCH_ROTATED)

@@ -77,7 +77,16 @@ def test_an_mv_picture_that_is_sent_again_has_no_sightings():
     assert np.isfinite(finder.find(frame).uv_mm).all()
     again = finder.find(replace(frame, exposure=frame.exposure._replace(time_s=0.2)))
     assert np.isnan(again.uv_mm).all()
-    assert not again.faults
+    assert again.faults is Fault.FROZEN_IMAGE
+
+
+def test_an_mv_picture_is_blank_with_no_beam_but_not_with_the_leaves_closed():
+    for keys, faults in (
+        ({"faults": [{"kind": "blank", "panel": "mv"}]}, Fault.BLANK_IMAGE),
+        ({"portal": {"gap_mm": 0}}, 0),
+    ):
+        scene = scene_of(plan_of(TRIANGLE), **keys)
+        assert MarkerFinder(scene.plan, MarkerSettings()).find(scene.render(1.0, 0.0, source="mv")).faults == faults
 
 
 def test_mv_frames_leave_the_kv_track_as_it_was():

@@ -34,13 +34,19 @@ def portal_cell_mm(marker: Marker) -> float:
 @kernel
 def open_level(pixels: Counts) -> float:
     """The count under which a pixel is not in the open field."""
+    return _OF_FRAME * brightest_count(pixels)
+
+
+@kernel
+def brightest_count(pixels: Counts) -> int:
+    """On a coarse grid over the whole frame."""
     height, width = pixels.shape
     brightest = 0
     for i in range(_FRAME_GRID):
         row = (2 * i + 1) * height // (2 * _FRAME_GRID)
         for j in range(_FRAME_GRID):
             brightest = max(brightest, _sample(pixels, (2 * j + 1) * width // (2 * _FRAME_GRID), row))
-    return _OF_FRAME * brightest
+    return brightest
 
 
 @kernel

@@ -6,8 +6,7 @@ from kvtrack.belief import Expected
 from kvtrack.frame import Exposure, Frame, Sightings
 from kvtrack.geometry import Vector
 from kvtrack.markers.defects import Defects, warm_up_defects
-from kvtrack.markers.freshness import Freshness
-from kvtrack.markers.image_checks import ImageChecks
+from kvtrack.markers.image_checks import ImageChecks, PortalChecks
 from kvtrack.markers.joint.tracker import JointTracker
 from kvtrack.markers.lock_on import as_planned
 from kvtrack.markers.settings import MarkerSettings
@@ -23,7 +22,7 @@ class MarkerFinder:
 
     def __init__(self, plan: Plan, settings: MarkerSettings) -> None:
         self._planned = as_planned(plan.positions_mm)
-        self._checks, self._portal_freshness = ImageChecks(plan.positions_mm), Freshness()
+        self._kv_checks, self._mv_checks = ImageChecks(plan.positions_mm), PortalChecks(plan.positions_mm)
         self.tracker = _build_tracker(plan, settings)
         self._defects = {"kv": Defects(), "mv": Defects()}
         self._surveyed: dict[str, Exposure] = {}
@@ -37,9 +36,8 @@ class MarkerFinder:
             expected = as_planned(expected.planned_mm, expected.couch)
         defects = self._defects[source]
         defects.blank_out(frame)
-        # The leaves darken an MV frame at will, and it is optional evidence: one that is not new is just passed over.
-        faults = self._checks.faults(frame, expected.position_mm) if source == "kv" else NO_FAULT
-        if faults is not NO_FAULT or (source == "mv" and self._portal_freshness.is_resent(frame)):
+        faults = (self._kv_checks if source == "kv" else self._mv_checks).faults(frame, expected.position_mm)
+        if faults is not NO_FAULT:
             sightings = Sightings.none_in(frame, len(expected.planned_mm))
             sightings.faults = faults
         else:
@@ -70,6 +68,7 @@ class MarkerFinder:
 
     def warm_up(self) -> None:
         ImageChecks(self._planned.planned_mm).faults(practice_frame(), None)
+        PortalChecks(self._planned.planned_mm).faults(practice_frame(), None)
         warm_up_defects(practice_frame())
         self.tracker.warm_up()
 

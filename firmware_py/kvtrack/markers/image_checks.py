@@ -5,11 +5,14 @@ import math
 from kvtrack.frame import Counts, Frame
 from kvtrack.geometry import Floats, Panel, Vector, View, magnification, project, to_pixel
 from kvtrack.jit import kernel
+from kvtrack.markers.aperture import brightest_count
 from kvtrack.markers.freshness import Freshness
 from kvtrack.safety.faults import NO_FAULT, Fault
 
 BLANK_COUNT = 24.0
 """A mean count under this is the panel's own offset and noise."""
+BLANK_PEAK_COUNT = 48.0
+"""And that noise does not reach this."""
 BLANK_RATIO = 0.06
 """Under this share of the last usable frame's level, a frame holds no more than that frame's after-image."""
 DROP_RATIO = 0.25
@@ -52,6 +55,22 @@ class ImageChecks:
             return Fault.EXPOSURE_DROP
         self._usable_level = level
         return NO_FAULT
+
+
+class PortalChecks:
+    """The leaves darken an MV frame at will, so it is blank only if no part of it has any signal."""
+
+    def __init__(self, planned_mm: Floats) -> None:
+        self._planned_mm = planned_mm
+        self._freshness = Freshness()
+
+    def faults(self, frame: Frame, expected_mm: Vector | None) -> Fault:
+        level, _ = _sample(
+            frame.pixels, frame.full_scale, self._planned_mm, expected_mm or _PLANNED, frame.exposure.view, frame.panel
+        )
+        if level < BLANK_COUNT and brightest_count(frame.pixels) < BLANK_PEAK_COUNT:
+            return Fault.BLANK_IMAGE
+        return Fault.FROZEN_IMAGE if self._freshness.is_resent(frame) else NO_FAULT
 
 
 @kernel

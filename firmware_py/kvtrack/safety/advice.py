@@ -6,17 +6,17 @@ from typing import NamedTuple
 from kvtrack.belief import RESOLVED_MM, SIGMAS_95, Belief
 from kvtrack.geometry import Vector
 from kvtrack.plan import PATIENT_SIGNS, PatientPosition, PlannedAt
+from kvtrack.safety.fault_table import ANY_VIEW, CHECK_COUCH_ENTRY, COUCH_IN_DOUBT, FAULT_TABLE, MARKERS_ASTRAY
 from kvtrack.safety.faults import Fault
 from kvtrack.safety.gate import Gate
 from kvtrack.safety.resting import Basis, RecentPositions
-from kvtrack.safety.result import Hold, Result, State
+from kvtrack.safety.result import Hold, Result, State, advice
 
 LEAST_TURN_DEG, LEAST_SWING_MM2 = 10.0, 0.1
 SUGGESTING_MM = 1.6
 """No shift is suggested while the baseline's standard deviation is larger."""
 SUGGESTION_LASTS_S = 180.0
 """After this long without frames the target may be anywhere, so a suggested shift is withdrawn."""
-_WANTS_A_VIEW = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
 
 
 class Suggestion(NamedTuple):
@@ -50,7 +50,7 @@ class Adviser:
         belief, needed_deg = result.belief, 0.0
         if result.state is State.LEARNING or belief.baseline_mm2 > SUGGESTING_MM**2:
             needed_deg = max(turn_needed_deg(belief, RESOLVED_MM), LEAST_TURN_DEG)
-        elif result.hold is Hold.UNCERTAIN or result.faults & _WANTS_A_VIEW:
+        elif result.hold is Hold.UNCERTAIN or (result.faults & COUCH_IN_DOUBT and not belief.learned):
             wanted_mm = min(RESOLVED_MM, gate.settings.margin_mm / SIGMAS_95 / 2)
             needed_deg = turn_needed_deg(belief, wanted_mm if result.hold is Hold.UNCERTAIN else RESOLVED_MM)
             needed_deg = needed_deg and max(needed_deg, LEAST_TURN_DEG)
@@ -58,6 +58,28 @@ class Adviser:
             return Advice(needed_deg, None)
         x, y, z = resting.position_mm
         return Advice(needed_deg, Suggestion((-x, -y, -z), resting.basis))
+
+
+def next_steps(result: Result) -> list[tuple[str, str]]:
+    """Each cause of the hold with its step, which after a couch move depends on what else is known."""
+    if not result.faults:
+        return advice(result.hold, result.faults)
+    return [(FAULT_TABLE[fault].meaning, _step_for(fault, result)) for fault in result.faults]
+
+
+def doubts_couch_entry(faults: Fault) -> bool:
+    """A wrong couch angle turns the layout that is looked for, so sound markers seem to have gone."""
+    return bool(faults & COUCH_IN_DOUBT and faults & MARKERS_ASTRAY)
+
+
+def _step_for(fault: Fault, result: Result) -> str:
+    action = FAULT_TABLE[fault].action
+    if doubts_couch_entry(result.faults):
+        if fault in COUCH_IN_DOUBT:  # no view can confirm the move until the markers are found
+            return CHECK_COUCH_ENTRY
+        if fault in MARKERS_ASTRAY:
+            return f"{CHECK_COUCH_ENTRY} Only if the couch is right, {action[0].lower()}{action[1:]}"
+    return ANY_VIEW if fault is Fault.COUCH_UNCONFIRMED and result.belief.learned else action
 
 
 def turn_needed_deg(belief: Belief, wanted_mm: float) -> float:

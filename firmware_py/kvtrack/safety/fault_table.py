@@ -26,7 +26,18 @@ class FaultRule(NamedTuple):
 _LOSE, _HOLD = Consequence.LOSE, Consequence.HOLD
 TWO_FRAMES_S = 0.01
 ANOTHER_VIEW = "Turn the gantry with kV only, as far as status asks, or take a kV and MV pair."
-"""Live, `for_this_room` puts the arc in, and leaves the pair out where there is no portal imager."""
+"""Live, `for_this_room` puts the arc in, and leaves the pair out where no portal imager works."""
+ANY_VIEW = "Keep kV on, or start it. Status will ask for another view if one is needed."
+"""Live, this stands in for `ANOTHER_VIEW` after a couch move for as long as the depth is known."""
+CHECK_COUCH_ENTRY = (
+    "If the couch move was typed, check its angle and its signs against the linac, and correct the entry."
+)
+"""Live, this comes first if the markers are not found as expected after a couch move."""
+MV_TROUBLE = {
+    Fault.FROZEN_IMAGE: ("The MV picture is frozen.", "Restart the MV acquisition or its frame grabber."),
+    Fault.BLANK_IMAGE: ("The MV picture is blank.", "Check that the MV panel is out and acquiring."),
+}
+"""MV frames are optional evidence, so these are told to the operator but hold nothing."""
 
 FAULT_TABLE: dict[Fault, FaultRule] = {
     Fault.LOW_SCORE: FaultRule(
@@ -206,6 +217,8 @@ FAULT_TABLE: dict[Fault, FaultRule] = {
 }
 
 LOSING_FAULTS = Fault(sum(fault for fault, rule in FAULT_TABLE.items() if rule.consequence is _LOSE))
+COUCH_IN_DOUBT = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
+MARKERS_ASTRAY = Fault.LOW_SCORE | Fault.TOO_FEW_MARKERS | Fault.SPACING_OFF_PLAN
 NEED_A_LOOK = Fault.COUCH_MISMATCH | Fault.VIEWS_DISAGREE
 """With manual resuming, the beam stays held after these until someone has looked."""
 FRAME_FAULTS = LOSING_FAULTS & ~(
@@ -214,6 +227,6 @@ FRAME_FAULTS = LOSING_FAULTS & ~(
 """Those that only a good kV frame can end. The rest are worked out afresh for every measurement."""
 
 
-def for_this_room(action: str, arc_needed_deg: float, portal: bool) -> str:
+def for_this_room(action: str, arc_needed_deg: float, pair_possible: bool) -> str:
     turn = "the gantry" + f" about {math.ceil(arc_needed_deg)}°" * (arc_needed_deg > 0) + " with kV only."
-    return action.replace(ANOTHER_VIEW, f"Take a kV and MV pair, or turn {turn}" if portal else f"Turn {turn}")
+    return action.replace(ANOTHER_VIEW, f"Take a kV and MV pair, or turn {turn}" if pair_possible else f"Turn {turn}")

@@ -3,7 +3,7 @@
 import math
 
 from kvtrack.belief import Belief
-from kvtrack.safety.fault_table import FAULT_TABLE, FRAME_FAULTS, LOSING_FAULTS, NEED_A_LOOK
+from kvtrack.safety.fault_table import COUCH_IN_DOUBT, FAULT_TABLE, FRAME_FAULTS, LOSING_FAULTS, NEED_A_LOOK
 from kvtrack.safety.faults import NO_FAULT, Fault
 from kvtrack.safety.gate import Gate
 from kvtrack.safety.result import Hold, Result, State, state_when_lost
@@ -14,7 +14,6 @@ RELAPSE_PENALTY_S = 0.25
 LONGEST_PENALTY_S = 2.0
 WANTED_SPARE_MM, LEAST_WANTED_AGE_S, WANTED_SHARE = 0.3, 0.75, 0.9
 """An image is wanted when the intervals have nearly used up the margin, or the plan's interval has nearly passed."""
-_COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
 _OUT_OF_PLACE = Hold.OUTSIDE_GATE, Hold.ROTATION, Hold.UNCERTAIN
 MOST_SLANT_MM, USUAL_SAD_MM = 1.0, 1000.0
 
@@ -83,7 +82,7 @@ class Supervisor:
 
     def interrupt(self, belief: Belief, faults: Fault) -> Result:
         """The verdict when something other than a measurement withdraws the position."""
-        faults |= self._losing.active & Fault.FRAMES_TOO_SLOW | belief.faults & _COUCH_FAULTS
+        faults |= self._losing.active & Fault.FRAMES_TOO_SLOW | belief.faults & COUCH_IN_DOUBT
         if faults & Fault.FRAMES_TOO_SLOW:  # the silence between such frames is no second fault
             faults &= ~Fault.FRAMES_STOPPED
         self._frame_faults |= faults & FRAME_FAULTS

@@ -14,7 +14,7 @@ from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.record import Entry, Timing
 from kvtrack.safety.advice import Advice
-from kvtrack.safety.faults import Fault
+from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, State, state_when_lost
 from kvtrack.service.journal import Journal
 from kvtrack.service.logs import describe
@@ -118,6 +118,11 @@ class Fraction:
         return bool(self.couch and self.couch.position_mm)
 
     @property
+    def mv_faults(self) -> Fault:
+        """Why the latest MV frame could not be used."""
+        return self.images["mv"].sightings.faults if "mv" in self.images else NO_FAULT
+
+    @property
     def couch_angle_deg(self) -> float:
         return self.couch.rotation_deg[2] if self.couch else self.setup.angles.rtn_deg
 
@@ -142,6 +147,8 @@ class Fraction:
         if result.breathing is not None and math.isfinite(result.breathing):
             self.breathing = result.breathing, arrived_s
         if frame and result.sightings:
+            if frame.exposure.source == "mv":
+                self._log_mv_change(result.sightings.faults)
             self.images[frame.exposure.source] = Image(frame, result.sightings, arrived_s)
             self.couch = frame.exposure.couch or self.couch
             if result.belief.position_mm and math.isfinite(result.image_age_s):
@@ -154,6 +161,13 @@ class Fraction:
         timing = Timing(1000 * (at_s - arrived_s), 1000 * step.took_s)
         entry = Entry(at_s, step.event, result, pending.overruled, timing, step.shift_mm)
         self._keep(entry._replace(withheld=pending.answered_s is None), frame)
+
+    def _log_mv_change(self, faults: Fault) -> None:
+        """These faults hold nothing, so no verdict names them."""
+        if faults and faults != self.mv_faults:
+            log.warning("MV frames unusable", faults=fault_names(faults))
+        elif self.mv_faults and not faults:
+            log.info("MV frames usable again")
 
     def _keep(self, entry: Entry, frame: Frame | None = None) -> None:
         if not self.ended:

@@ -14,10 +14,11 @@ from kvtrack.frame import Counts, Frame, Sightings
 from kvtrack.geometry import Floats, project, to_pixel
 from kvtrack.ports import Message, Vendor
 from kvtrack.record import result_fields
-from kvtrack.safety.advice import SUGGESTION_LASTS_S
-from kvtrack.safety.fault_table import for_this_room
+from kvtrack.safety.advice import SUGGESTION_LASTS_S, doubts_couch_entry, next_steps
+from kvtrack.safety.fault_table import MV_TROUBLE, for_this_room
+from kvtrack.safety.faults import Fault, fault_names
 from kvtrack.safety.gate_settings import GateSettings
-from kvtrack.safety.result import Hold, advice
+from kvtrack.safety.result import Hold
 from kvtrack.service.commands import Commands
 from kvtrack.service.fraction import Fraction, Image
 from kvtrack.service.unfinished import Unfinished
@@ -30,10 +31,13 @@ def status(commands: Commands, sent: Message) -> dict[str, Any]:
     """`sent` is the last message to go out, so this never says more than the controller was told."""
     result, run, fraction = sent.result, sent.run, commands.fraction
     portal = commands.site.portal is not None or bool(fraction and "mv" in fraction.images)
+    pair_possible = portal and not (fraction and fraction.mv_faults)
     arc_needed_deg = fraction.summary.advice.arc_needed_deg if fraction else 0.0
     return {
         "mode": run.mode,
         "portal": portal,
+        "pair_possible": pair_possible,
+        "couch_entry_in_doubt": doubts_couch_entry(result.faults),
         "simulated": run.simulated,
         "sequence": sent.sequence,
         "sent_s": sent.sent_s,
@@ -41,8 +45,8 @@ def status(commands: Commands, sent: Message) -> dict[str, Any]:
         "beam": "permitted" if result.hold is Hold.NONE else "held",
         **result_fields(result),
         "advice": [
-            {"cause": cause, "action": for_this_room(action, arc_needed_deg, portal)}
-            for cause, action in advice(result.hold, result.faults)
+            {"cause": cause, "action": for_this_room(action, arc_needed_deg, pair_possible)}
+            for cause, action in next_steps(result)
         ],
         "kv_angle_deg": sent.kv_angle_deg if sent.measured else None,
         "latency_ms": 1000 * sent.age_s if sent.measured else None,
@@ -67,7 +71,7 @@ def _fraction(fraction: Fraction, gate: GateSettings, vendor: Vendor) -> dict[st
         "gate": gate.model_dump(),
         "kv_interval_s": plan.imaging.kv_interval_s,
         **_markers(fraction, kv),
-        "mv": mv and {**_markers(fraction, mv), "age_s": now_s - mv.arrived_s},
+        "mv": mv and {**_markers(fraction, mv), "age_s": now_s - mv.arrived_s, "trouble": _trouble(fraction.mv_faults)},
         "last_image_age_s": None if fraction.imaged_s is None else now_s - fraction.imaged_s,
         "breathing": breathing and {"value": breathing[0], "age_s": now_s - breathing[1]},
         "excluded": [marker + 1 for marker in setup.excluded],
@@ -94,6 +98,13 @@ def _markers(fraction: Fraction, image: Image | None) -> dict[str, Any]:
         "scores": [score if math.isfinite(score) else None for score in scores],
         "unseen": [marker + 1 for marker in unseen if marker not in fraction.setup.excluded],
     }
+
+
+def _trouble(mv_faults: Fault) -> dict[str, str] | None:
+    if mv_faults not in MV_TROUBLE:
+        return None
+    cause, action = MV_TROUBLE[mv_faults]
+    return {"name": fault_names(mv_faults)[0], "cause": cause, "action": action}
 
 
 def _unfinished(unfinished: Unfinished) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def causes(status: dict[str, Any]) -> list[dict[str, str]]:
 
 def tracker_words(status: dict[str, Any]) -> str:
     names = [cause["name"] for cause in causes(status)]
+    if status["couch_entry_in_doubt"]:
+        return "Check the couch"
     if status["state"] == "lost" and "frames_stopped" not in names and set(names) & set(_MARKER_FAULTS):
         return "Marker missing" if _missing_markers(status) else "Target lost"
     return next((words for name, words in _TRACKER_FAULTS.items() if name in names), _TRACKER_STATES[status["state"]])
@@ -48,7 +50,7 @@ def tracker_words(status: dict[str, Any]) -> str:
 def shift_withheld(status: dict[str, Any]) -> str:
     """Why no couch shift is suggested, if none is."""
     if arc_deg := status["fraction"]["arc_needed_deg"]:
-        return f"None until depth is known. {for_this_room(ANOTHER_VIEW, arc_deg, status['portal'])}"
+        return f"None until depth is known. {for_this_room(ANOTHER_VIEW, arc_deg, status['pair_possible'])}"
     return "None until the target has been tracked at rest, or through a few breaths."
 
 
@@ -58,8 +60,10 @@ def _kv_is_on(status: dict[str, Any]) -> bool:
 
 
 def _missing_markers(status: dict[str, Any]) -> str:
-    """Only while others are found: if none is, no one marker is to blame."""
+    """Only while others are found: if none is, or the couch entry may be wrong, no one marker is to blame."""
     fraction = status["fraction"]
+    if status["couch_entry_in_doubt"]:
+        return ""
     if not fraction or not 0 < len(fraction["unseen"]) < len(fraction["scores"]) - len(fraction["excluded"]):
         return ""
     *others, last = map(str, fraction["unseen"])

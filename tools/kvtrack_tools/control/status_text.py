@@ -46,7 +46,9 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
         _scores(fraction, fraction["excluded"]) + " (when last imaged)" * ("frames_stopped" in status["faults"]),
     )
     if mv := fraction["mv"]:
-        yield "  in MV", f"{_scores(mv, fraction['excluded'])} ({mv['age_s']:.1f} s ago)"
+        trouble = mv["trouble"]
+        shown = f"{trouble['cause']} {trouble['action']}" if trouble else _scores(mv, fraction["excluded"])
+        yield "  in MV", f"{shown} ({mv['age_s']:.1f} s ago)"
     if fraction["kv_interval_s"] and fraction["last_image_age_s"] is not None:
         wanted = "; a kV frame now would help" * status["image_wanted"]
         yield (
@@ -55,16 +57,16 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
         )
     if breathing := fraction["breathing"]:
         yield "Breathing", f"{breathing['value']:.4g} ({breathing['age_s']:.1f} s ago)"
-    if fraction["left_out"]:
+    if fraction["left_out"] and not status["couch_entry_in_doubt"]:
         missing = "too_few_markers" in status["faults"]
         why = "not found; exclude a marker that is gone" if missing else "not where the plan says; it may have migrated"
         yield "Left out", f"{', '.join(map(str, fraction['left_out']))}: {why}"
     if status["state"] == "tracking":
         where = in_words(status["position_mm"], lying, couch_deg)
         yield "Target", f"{where}, to within {status['error95_mm']:.1f} mm"
-    if fraction["arc_needed_deg"] > 0:
+    if fraction["arc_needed_deg"] > 0 and not status["couch_entry_in_doubt"]:
         turn_deg = math.ceil(fraction["arc_needed_deg"])
-        pair = ", or take a kV and MV pair" * status["portal"]
+        pair = ", or take a kV and MV pair" * status["pair_possible"]
         yield "View needed", f"turn the gantry about {turn_deg} degrees with kV only{pair}"
     if fraction["couch_readout"]:
         yield "Couch at", str(Readout(**fraction["couch_readout"]))
@@ -78,7 +80,7 @@ def _fraction_rows(status: dict[str, Any], fraction: dict[str, Any]) -> Iterator
             f"move the patient {in_words(shift['shift_mm'], lying, couch_deg)} (from the {shift['basis']})",
         )
         yield "  couch", f"by {Readout(*(shift[name] for name in Readout._fields))}"
-    elif fraction["arc_needed_deg"] > 0:
+    elif fraction["arc_needed_deg"] > 0 and not status["couch_entry_in_doubt"]:
         yield "To recentre", "no shift can be suggested until that view has shown the target's depth"
     if fraction["awaiting_resume"]:
         yield "Resume", "needed: kvtrack ctl resume"

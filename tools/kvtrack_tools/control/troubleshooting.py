@@ -30,7 +30,15 @@ the *depth*. Several holds only mean that the depth is not yet known, and there 
   and revises the figure as you do.
 - **Take a kV and MV pair.** This is one set-up image from each panel, with the gantry parked. The two look from
   directions 90° apart, so it is the quicker way. It needs a portal (MV) imager that kvtrack reads, and status offers
-  it only then.
+  it only then. It is not offered while the latest MV picture is frozen or blank.
+
+## After a couch move
+
+Status fits its advice to the move. While the depth is still known, as after a longitudinal shift, any kV view confirms
+the move, and status asks only for kV. If the markers are not found as expected before the move is confirmed, status
+asks you to check the couch entry first, because a wrong angle makes sound markers seem to have gone. Type the right
+value, and give another view if status asks for one. Exclude a marker only if the entry was right, since that cannot
+be undone.
 
 ## Holds that are not faults
 

@@ -6,7 +6,7 @@ import { byId, element, fill, NONE } from "./page.js";
 export function markerState({ fraction }, beam, number) {
   const { scores, unseen } = (beam === "kv" ? fraction : fraction.mv) ?? {};
   if (fraction.excluded.includes(number)) return { kind: "unused", words: "excluded" };
-  if (!scores) return { kind: "unused", words: NONE };
+  if (!scores || (beam === "mv" && fraction.mv.trouble)) return { kind: "unused", words: NONE };
   if (unseen.includes(number)) return beam === "kv" ? { kind: "missing", words: "not found" } : { kind: "unused", words: "hidden" };
   if (fraction.left_out.includes(number)) return { kind: "missing", words: "left out" };
   return { kind: "found", words: scores[number - 1]?.toFixed(2) ?? "found" };

@@ -115,6 +115,9 @@ function showCouch({ fraction }) {
 /** What is laid out goes by the last view, so that nothing moves when the data goes stale. */
 function showImaging(view, { fraction, breathing, image_wanted }) {
   byId("mv").hidden = !view?.portal;
+  const trouble = view?.fraction?.mv?.trouble;
+  byId("mv-trouble").hidden = !trouble;
+  write("mv-trouble", trouble ? `${trouble.cause} ${trouble.action}` : "");
   byId("triggering").hidden = !view?.fraction?.kv_interval_s;
   byId("breathing").hidden = !view?.fraction?.breathing;
   const ageS = fraction?.last_image_age_s;
