@@ -518,6 +518,19 @@ def test_both_views_the_signal_and_the_age_of_a_triggered_image_are_shown(treati
     display.picture("silent")
 
 
+def test_a_frozen_mv_picture_is_named_and_holds_nothing(treating):
+    _, display = treating(
+        plan(WIDE | AUTOMATIC),
+        faults=[{"kind": "frozen", "panel": "mv", "at_s": 12}],
+        arcs=[{"speed_deg_s": 8, "rate_hz": 5, "portal_hz": 4, "duration_s": 180}],
+    )
+    display.shows("#mv-trouble", "^The MV picture is frozen. Restart the MV")
+    display.shows("#beam", "^BEAM PERMITTED")
+    for width, height in ((1280, 1024), (1920, 1080)):
+        display.page.set_viewport_size({"width": width, "height": height})
+        display.picture(f"{width}x{height}")
+
+
 def test_it_fits_smaller_screens(permitted):
     page = permitted.page
     permitted.shows("#shift-words", "Moves the patient")
