@@ -110,8 +110,9 @@ def observe(
         bank.covariance[OFFSET, OFFSET, lane] += shift_mm2
     filter_bank.observe(bank, si_mm, noise_mm2, TAIL_DEGREES)
     for lane in range(FREE):
-        squared = max(bank.innovation[lane] ** 2, unseen_mm2) / bank.variance[lane]
-        bank.log_likelihood[lane] = filter_bank.log_student(squared, bank.variance[lane], TAIL_DEGREES)
+        if unseen_mm2 > bank.innovation[lane] ** 2:
+            variance = bank.variance[lane]
+            bank.log_likelihood[lane] = filter_bank.log_student(unseen_mm2 / variance, variance, TAIL_DEGREES)
     counted_s = min(step_s, 3 * parameters.si_independent_s)
     kept, share = math.exp(-counted_s / parameters.si_memory_s), -math.expm1(-step_s / parameters.si_independent_s)
     least = -math.inf
