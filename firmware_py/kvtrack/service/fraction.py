@@ -14,6 +14,7 @@ from kvtrack.pipeline import Pipeline
 from kvtrack.plan import Plan
 from kvtrack.record import Entry, Timing
 from kvtrack.safety.advice import Advice
+from kvtrack.safety.fault_table import COUCH_IN_DOUBT
 from kvtrack.safety.faults import NO_FAULT, Fault, fault_names
 from kvtrack.safety.result import Hold, Result, State, state_when_lost
 from kvtrack.service.journal import Journal
@@ -24,7 +25,7 @@ from kvtrack.service.setup import Setup
 NO_PLAN = Result(None, State.SEARCHING, Fault.NO_PLAN, Hold.FAULT, Belief())
 SUMMARY_EVERY_S = 0.25
 """Between kV frames. Advice costs more than a breathing sample does."""
-_COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH | Fault.COUCH_ROTATED
+_COUCH_FAULTS = COUCH_IN_DOUBT | Fault.COUCH_ROTATED
 
 log = structlog.get_logger()
 

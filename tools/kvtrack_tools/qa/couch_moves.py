@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kvtrack.geometry import Floats
+from kvtrack.safety.fault_table import COUCH_IN_DOUBT
 from kvtrack.safety.faults import Fault
 from kvtrack_tools.qa.causes import along_axes
 from kvtrack_tools.qa.criteria import Criteria
@@ -17,7 +18,6 @@ ONE_MOVE_S = 10.0
 LEAST_FRAMES = 3
 COUCH_AXES = ("lateral", "longitudinal", "vertical")
 READOUTS = ("LAT", "LNG", "VRT")
-COUCH_FAULTS = Fault.COUCH_UNCONFIRMED | Fault.COUCH_MISMATCH
 SLACK_MM2 = 0.25
 """A couch and a platform agree no better, so a named mistake may fit this much worse than the best shift of all."""
 
@@ -67,7 +67,7 @@ def couch_mm(timeline: Timeline, moves: list[Move], at_s: Floats) -> Floats:
 def followed(timeline: Timeline, moves: list[Move]) -> Mask:
     """The frames that show where the phantom was: those tracked, and those doubted only for the couch's sake."""
     rows = timeline.rows
-    doubted = (rows["faults"] & Fault.COUCH_MISMATCH != 0) & (rows["faults"] & ~int(COUCH_FAULTS) == 0)
+    doubted = (rows["faults"] & Fault.COUCH_MISMATCH != 0) & (rows["faults"] & ~int(COUCH_IN_DOUBT) == 0)
     doubted &= np.isfinite(rows["position_mm"]).all(axis=1)
     for move in moves:
         doubted &= (rows["at_s"] < move.at_s) | (rows["at_s"] >= move.until_s)
